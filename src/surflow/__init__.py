@@ -1,0 +1,58 @@
+"""Probability models for real data, with every nat of the score accounted for."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import densities, spaces
+    from .columns import Column
+    from .core import Density, Layer
+    from .errors import SurflowError, SurflowWarning
+    from .fitting import fit
+    from .flow import Flow
+    from .ledger import Ledger
+    from .model import Model, load
+    from .schema.inspection import Schema, inspect
+
+__version__ = "0.1.0"
+__all__ = [
+    "Column",
+    "Density",
+    "Flow",
+    "Layer",
+    "Ledger",
+    "Model",
+    "Schema",
+    "SurflowError",
+    "SurflowWarning",
+    "densities",
+    "fit",
+    "inspect",
+    "load",
+    "spaces",
+]
+
+# Names are imported on first use, so that the command's help does not wait for PyTorch.
+_HOMES = {
+    "columns": ["Column"],
+    "core": ["Density", "Layer"],
+    "errors": ["SurflowError", "SurflowWarning"],
+    "fitting": ["fit"],
+    "flow": ["Flow"],
+    "ledger": ["Ledger"],
+    "model": ["Model", "load"],
+    "schema.inspection": ["Schema", "inspect"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'surflow' has no attribute {name!r}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    return import_module(f".{name}", __name__)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,139 @@
+"""What a column is: as a user declares it, and as surflow finds it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import SurflowError
+from .registry import register
+
+Name = str | int
+Bounds = tuple[float | None, float | None]
+KINDS = ("continuous", "rounded", "categorical", "circular")
+_SPELLINGS = "continuous, rounded:STEP, categorical, circular:PERIOD or circular:PERIOD:STEP"
+
+
+@dataclass(frozen=True)
+class Column:
+    """A declaration. What it leaves as None is inferred from the data.
+
+    >>> Column("rounded", step=0.01, bounds=(0, None), atoms=[0]).atoms
+    (0.0,)
+
+    Args:
+        kind: "continuous", "rounded", "categorical" or "circular".
+        step: the spacing of the recorded values.
+        origin: one value of the lattice. For an angle, where its sampled range begins.
+        period: one full turn of an angle.
+        bounds: hard limits, each a number or None. Beyond them the probability is zero.
+        atoms: values with a probability of their own, such as zero rain. They may lie outside the bounds.
+    """
+
+    kind: str
+    step: float | None = None
+    origin: float | None = None
+    period: float | None = None
+    bounds: Bounds | None = None
+    atoms: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise SurflowError(f"{self.kind!r} is not a kind of column. Use {_SPELLINGS}.")
+        allowed = {
+            "continuous": ("bounds", "atoms"),
+            "rounded": ("step", "origin", "bounds", "atoms"),
+            "categorical": (),
+            "circular": ("step", "origin", "period", "atoms"),
+        }[self.kind]
+        for field in ("step", "origin", "period", "bounds", "atoms"):
+            value = getattr(self, field)
+            if value is not None and field not in allowed:
+                raise SurflowError(f"A {self.kind} column takes no {field}.")
+            if value is not None:
+                object.__setattr__(self, field, _checked(field, value))
+        if self.kind == "circular" and self.period is None:
+            raise SurflowError("A circular column needs its period, as in circular:360.")
+        if self.period and self.step and not divides(self.step, self.period):
+            raise SurflowError(f"The step {self.step:g} does not divide the period {self.period:g}.")
+
+
+def divides(step: float, period: float) -> bool:
+    return round(period / step) >= 2 and abs(period / step - round(period / step)) < 0.01
+
+
+def _checked(field: str, value: Any) -> Any:
+    try:
+        if field == "atoms":
+            return tuple(sorted({_checked("atom", atom) for atom in value}))
+        if field == "bounds":
+            lower, upper = (
+                None if bound is None or bound == unbounded else _checked("bound", bound)
+                for bound, unbounded in zip(value, (-math.inf, math.inf), strict=True)
+            )
+            if lower is None or upper is None or lower < upper:
+                return lower, upper
+        elif math.isfinite(float(value)) and (float(value) > 0 or field not in ("step", "period")):
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    wanted = {
+        "atoms": "a list of finite numbers",
+        "bounds": "a pair (lower, upper) in rising order",
+        "origin": "a finite number",
+    }
+    raise SurflowError(f"The {field} must be {wanted.get(field, 'a positive number')}, not {value!r}.")
+
+
+def parse_column(declaration: "str | Column") -> Column:
+    if isinstance(declaration, Column):
+        return declaration
+    kind, *numbers = (part.strip() for part in str(declaration).lower().split(":"))
+    fields = {"rounded": ["step"], "circular": ["period", "step"]}.get(kind, [])
+    if kind in KINDS and len(numbers) > len(fields):
+        raise SurflowError(f"Cannot read {declaration!r}. Use {_SPELLINGS}.")
+    settings: dict[str, Any] = dict(zip(fields, numbers, strict=False))
+    return Column(kind, **settings)
+
+
+@register("ColumnInfo")
+@dataclass(frozen=True)
+class ColumnInfo:
+    """One column of a schema: its declaration, completed from the data.
+
+    Besides the four kinds that can be declared, `kind` may be "constant" (modelled as a single label), "copy"
+    (left out of the score and rebuilt in samples), or one that is left out altogether: "row number",
+    "timestamp", "text", "empty" or "ignored".
+    """
+
+    name: Name
+    kind: str
+    step: float | None = None
+    origin: float | None = None
+    period: float | None = None
+    bounds: Bounds = (None, None)
+    hard_bounds: tuple[bool, bool] = (False, False)  # declared, so that nothing is reserved beyond them
+    atoms: tuple[float, ...] = ()
+    labels: tuple[str | int | float | bool, ...] = ()
+    missing: float = 0.0  # the share of rows
+    evidence: str = ""
+    decimals: int | None = None  # lattice values are written to this many places
+    tolerance: float = 0.0  # a value this near to a lattice point is on it
+    copy_of: tuple[Name, float, float] | None = None  # the source, a slope and an offset
+    dtype: str = "float64"
+    categories: tuple[str | int | float | bool, ...] = ()  # of a pandas categorical, used or not
+
+    @property
+    def modelled(self) -> bool:
+        return self.kind in KINDS or self.kind == "constant"
+
+    @property
+    def measure(self) -> str:
+        if self.labels or self.step:
+            return "mass"
+        return "mixed" if self.atoms or self.missing else "density"
+
+    @property
+    def summary(self) -> str:
+        """The kind as it would be declared."""
+        numbers = [number for number in (self.period, self.step) if number]
+        return ":".join([self.kind, *(f"{number:.10g}" for number in numbers)])

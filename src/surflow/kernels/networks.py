@@ -1,0 +1,176 @@
+"""Many small residual networks on one batch of features, each of which sees only its first `visible` ones.
+
+    h = silu(x W + b);   h += silu(h W + b) for each further hidden layer;   output = h W + b
+
+A row of `weights` holds one network: for each layer a bias and then a matrix (inputs, outputs). As separate
+PyTorch calls such networks are mostly overhead, so the kernel takes a block of rows through all the layers
+while it is in the cache. Hidden and output sizes are multiples of `LANES`.
+"""
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import silu
+
+from .dispatch import Operation, Tensors, launch
+from .matmul import LANES, add_product
+from .simd import ONE, ZERO, exp, f32, parallel, serial
+
+__all__ = ["LANES", "layer_shapes", "run_networks"]
+
+ROWS = 128
+Sizes = tuple[int, int, int, int]  # inputs, hidden units, hidden layers, outputs
+
+
+def layer_shapes(sizes: Sizes) -> list[tuple[int, int]]:
+    inputs, hidden, depth, outputs = sizes
+    return [(1 + inputs, hidden), *[(1 + hidden, hidden)] * (depth - 1), (1 + hidden, outputs)]
+
+
+def run_networks(weights: Tensor, features: Tensor, visible: Tensor, sizes: Sizes) -> Tensor:
+    """(networks, outputs, rows), from (networks, parameters) and (rows, features)."""
+    # The kernel differentiates by the weights alone, which is all that training on data needs.
+    return (_twin if features.requires_grad else _OPERATION)(weights, features, visible=visible, sizes=sizes)[0]
+
+
+def _twin(weights: Tensor, features: Tensor, *, visible: Tensor, sizes: Sizes) -> Tensors:
+    shapes = layer_shapes(sizes)
+    pieces = weights.split([rows * columns for rows, columns in shapes], 1)
+    first, *inner, last = (piece.unflatten(1, shape).mT for piece, shape in zip(pieces, shapes, strict=True))
+    seen = torch.arange(sizes[0], device=weights.device) < visible[:, None, None]
+    h = silu(first[..., :1] + (first[..., 1:] * seen) @ features[:, : sizes[0]].T)
+    for layer in inner:
+        h = h + silu(torch.baddbmm(layer[..., :1], layer[..., 1:], h))
+    return (torch.baddbmm(last[..., :1], last[..., 1:], h),)
+
+
+@serial
+def _layer(weights: np.ndarray, sizes: Sizes, number: int) -> np.ndarray:
+    inputs, hidden, depth, outputs = sizes
+    start = 0 if number == 0 else (1 + inputs + (number - 1) * (1 + hidden)) * hidden
+    rows, columns = 1 + (hidden if number else inputs), outputs if number == depth else hidden
+    return weights[start : start + rows * columns].reshape(rows, columns)
+
+
+@serial
+def _affine(result: np.ndarray, x: np.ndarray, layer: np.ndarray) -> None:
+    for i in range(len(result)):
+        for j in range(result.shape[1]):
+            result[i, j] = layer[0, j]
+    add_product(result, x, layer[1:])
+
+
+@serial
+def _hidden(weights: np.ndarray, x: np.ndarray, sizes: Sizes, state: np.ndarray) -> None:
+    """Fill `state` with every hidden layer's values, and the slopes of its activations."""
+    values, slopes, n = state[0], state[1], len(x)
+    for number in range(sizes[2]):
+        _affine(slopes[number, :n], values[number - 1, :n] if number else x, _layer(weights, sizes, number))
+        value, slope = values[number, :n].ravel(), slopes[number, :n].ravel()
+        for i in range(len(value)):
+            tail = exp(-abs(slope[i]))
+            gate = (tail if slope[i] < ZERO else ONE) / (ONE + tail)
+            value[i] = slope[i] * gate
+            slope[i] = gate + value[i] * (ONE - gate)
+        if number:
+            before = values[number - 1].ravel()
+            for i in range(len(value)):
+                value[i] += before[i]
+
+
+@serial
+def _transpose(result: np.ndarray, matrix: np.ndarray) -> None:
+    for i in range(result.shape[0]):
+        for j in range(result.shape[1]):
+            result[i, j] = matrix[j, i]
+
+
+@parallel
+def _forward(
+    weights: np.ndarray,
+    features: np.ndarray,
+    visible: np.ndarray,
+    sizes: Sizes,
+    outputs: np.ndarray,
+    states: np.ndarray,
+) -> None:
+    count = len(weights)
+    for job in numba.prange(count * -(-len(features) // ROWS)):
+        part, start = job % count, job // count * ROWS
+        x = features[start : start + ROWS, : visible[part]]
+        result = np.empty((len(x), sizes[3]), f32)
+        state = states[job] if len(states) else np.empty(states.shape[1:], f32)
+        _hidden(weights[part], x, sizes, state)
+        _affine(result, state[0, -1, : len(x)], _layer(weights[part], sizes, sizes[2]))
+        _transpose(outputs[part, :, start : start + ROWS], result)
+
+
+@serial
+def _accumulate(gradient: np.ndarray, x: np.ndarray, upstream: np.ndarray) -> None:
+    for i in range(len(upstream)):
+        for j in range(upstream.shape[1]):
+            gradient[0, j] += upstream[i, j]
+    add_product(gradient[1 : 1 + x.shape[1]], x.T, upstream)
+
+
+@serial
+def _backward_block(
+    weights: np.ndarray,
+    x: np.ndarray,
+    sizes: Sizes,
+    state: np.ndarray,
+    from_outputs: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    upstream, to_hidden = np.empty((len(x), sizes[3]), f32), np.zeros((len(x), sizes[1]), f32)
+    _transpose(upstream, from_outputs)
+    for number in range(sizes[2], 0, -1):
+        _accumulate(_layer(gradient, sizes, number), state[0, number - 1, : len(x)], upstream)
+        turned = np.empty((upstream.shape[1], sizes[1]), f32)
+        _transpose(turned, _layer(weights, sizes, number)[1:])
+        add_product(to_hidden, upstream, turned)
+        upstream = np.empty_like(to_hidden)
+        product, slope, carried = upstream.ravel(), state[1, number - 1].ravel(), to_hidden.ravel()
+        for i in range(len(product)):
+            product[i] = slope[i] * carried[i]
+    _accumulate(_layer(gradient, sizes, 0), x, upstream)
+
+
+@parallel
+def _backward(
+    weights: np.ndarray,
+    features: np.ndarray,
+    visible: np.ndarray,
+    sizes: Sizes,
+    states: np.ndarray,
+    upstream: np.ndarray,
+    gradients: np.ndarray,
+) -> None:
+    count, shards = len(weights), len(gradients)
+    for job in numba.prange(count * shards):
+        part, shard = job % count, job // count
+        for start in range(shard * ROWS, len(features), shards * ROWS):
+            x, rows = features[start : start + ROWS, : visible[part]], upstream[part, :, start : start + ROWS]
+            state = states[start // ROWS * count + part]
+            _backward_block(weights[part], x, sizes, state, rows, gradients[shard, part])
+
+
+def _value(weights: Tensor, features: Tensor, *, visible: Tensor, sizes: Sizes, keep: bool) -> Tensors:
+    outputs = weights.new_empty(len(weights), sizes[3], len(features))
+    states = weights.new_empty(keep * len(weights) * -(-len(features) // ROWS), 2, sizes[2], ROWS, sizes[1])
+    launch(_forward, weights, features, visible, sizes, outputs, states)
+    return outputs, states
+
+
+def _gradient(
+    inputs: Tensors, outputs: Tensors, upstream: Tensors, *, visible: Tensor, sizes: Sizes
+) -> tuple[Tensor | None, ...]:
+    weights, features = inputs
+    # Each shard of rows has sums of its own. Their number ignores the threads', so that results do too.
+    gradients = weights.new_zeros(2, *weights.shape)
+    launch(_backward, weights, features, visible, sizes, outputs[1], upstream[0], gradients)
+    return gradients[0].add_(gradients[1]), None
+
+
+_OPERATION = Operation(_twin, _value, _gradient)

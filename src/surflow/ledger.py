@@ -1,0 +1,88 @@
+"""The ledger: where every nat of a score came from. Plain data."""
+
+import math
+from dataclasses import dataclass
+
+from rich.console import Group
+
+from .display import grid, plain, render
+
+_MEASURES = {
+    "mass": "a probability of the recorded values",
+    "density": "a density: it depends on the units, and may be positive",
+    "mixed": "part probability, part density: it depends on the units, and may be positive",
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    """One layer's or column's mean share of the score, and the same column's score on its own."""
+
+    name: str
+    value: float
+    status: str
+    reason: str
+    baseline: float | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Ledger:
+    """A mean log-likelihood and the terms that add up to it.
+
+    Attributes:
+        status: "exact", or "bound" if the true value may be higher.
+        measure: "mass", "density" or "mixed".
+        k: the importance samples for each row; 1 for an exact model.
+        effective_sample_size: how many of the k carried weight, on average.
+        gain: what the k samples added to the score of one.
+        baseline: the score of the same rows with every column independent, where there are columns.
+        notes: what happened to values that the model was not fitted for.
+    """
+
+    rows: int
+    mean_log_likelihood: float
+    standard_error: float
+    status: str
+    measure: str
+    terms: tuple[Term, ...]
+    units: str = "nats"
+    k: int = 1
+    effective_sample_size: float = 1.0
+    gain: float = 0.0
+    baseline: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def __rich__(self) -> Group:
+        rows = [
+            [term.name, _number(term.value), _number(term.baseline), term.status, term.reason]
+            for term in self.terms
+        ]
+        error = f"± {self.standard_error:.3f} (standard error)" if math.isfinite(self.standard_error) else ""
+        rows.append(["total", _number(self.mean_log_likelihood), _number(self.baseline), self.status, error])
+        table = grid(["term", self.units, "independent", "status", "reason"], rows, right=(1, 2))
+        table.rows[-2].end_section, table.rows[-1].style = True, "bold"
+        if self.baseline is None:
+            del table.columns[2]
+        return Group(table, *map(plain, self._remarks()))
+
+    def _remarks(self) -> list[str]:
+        remarks = [
+            f"Mean log-likelihood of {self.rows:,} rows, in {self.units} a row; higher is better.",
+            f"It is {'exact' if self.status == 'exact' else 'a lower bound'}, "
+            f"and the log of {_MEASURES[self.measure]}.",
+        ]
+        if self.measure == "mass":
+            remarks.append(f"That is {-self.mean_log_likelihood / math.log(2):.2f} bits a row.")
+        if self.k > 1:
+            remarks.append(
+                f"{self.k} importance samples, {self.effective_sample_size:.1f} of them effective, "
+                f"gained {self.gain:.3f} over one."
+            )
+        return [*remarks, *self.notes]
+
+    def __repr__(self) -> str:
+        return render(self)
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"

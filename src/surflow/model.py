@@ -1,0 +1,253 @@
+"""`Model`: a fitted flow that speaks in the user's own tables."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from . import modelfile
+from .columns import ColumnInfo
+from .core import require_count, seeded
+from .errors import SurflowError, SurflowWarning
+from .flow import Flow
+from .ledger import Ledger
+from .registry import register
+from .schema.frames import as_frame, container_of, find_columns, in_container, to_matrix, to_series
+from .schema.inspection import Schema
+from .spaces import Record
+from .table.density import Table
+from .table.gaussianize import degaussianize, gaussianize
+from .table.impute import impute
+from .table.outcomes import remarks, require_possible
+
+FEW_PROPOSALS = 2  # an effective sample size under which a row's gaps are poorly drawn
+
+
+@register("Model")
+class Model(nn.Module):
+    """What `fit` returns. Its methods take a DataFrame, matching columns by name, or an array.
+
+    Attributes:
+        schema: the training data's columns.
+        validation_ledger: the ledger of the rows that were held out to stop the training. They also chose
+            among its states, so it is slightly optimistic. It is None after `load`.
+    """
+
+    validation_ledger: Ledger | None = None
+
+    def __init__(self, columns: tuple[ColumnInfo, ...], flow: Flow, container: str) -> None:
+        super().__init__()
+        assert isinstance(flow.space, Record) and isinstance(flow.context, Record | None)
+        assert isinstance(flow.base, Table)
+        self.schema, self._flow, self._container = Schema(columns), flow, container
+        self._modelled, self._given = flow.space.columns, flow.context.columns if flow.context else ()
+
+    def __repr__(self) -> str:
+        return f"Model of {len(self._modelled)} columns, {self._flow.status}\n{self.schema!r}"
+
+    @property
+    def _table(self) -> Table:
+        assert isinstance(self._flow.base, Table)
+        return self._flow.base
+
+    def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> np.ndarray:
+        """Each row's log-likelihood, in nats. k importance samples tighten a bound."""
+        with seeded(seed):
+            return self._in_chunks(lambda x, given: self._flow.log_prob(x, given, k=k), *self._read(data), k)
+
+    def ledger(self, data: Any, *, k: int = 1, seed: int | None = None) -> Ledger:
+        """The mean log-likelihood, term by term, beside that of independent columns."""
+        ledger = self._ledger(*self._read(data), k, seed)
+        return replace(ledger, notes=(*ledger.notes, *self._remarks_on_copies(self._frame(data))))
+
+    def _ledger(self, x: Tensor, context: Tensor | None, k: int, seed: int | None) -> Ledger:
+        ledger = self._flow.ledger(x, context, k=k, seed=seed)
+        alone = {
+            str(e.column.name): e.score_alone(column).mean().item()
+            for e, column in zip(self._table.encoders, x.T, strict=True)
+        }
+        terms = tuple(replace(term, baseline=alone.get(term.name)) for term in ledger.terms)
+        notes = [
+            note for column, values in zip(self._modelled, x.T, strict=True) for note in remarks(column, values)
+        ]
+        if self._given:
+            notes.insert(0, f"Given, and not scored: {', '.join(str(column.name) for column in self._given)}.")
+        return replace(ledger, terms=terms, baseline=sum(alone.values()), notes=tuple(notes))
+
+    def terms(self, data: Any, *, seed: int | None = None) -> pd.DataFrame:
+        """Each row's score, divided as in the ledger. A term far under its usual value is the one to blame."""
+        with seeded(seed):
+            terms = self._in_chunks(lambda x, given: self._flow.terms(x, given).T, *self._read(data))
+        return pd.DataFrame(terms, as_frame(data).index, [account.name for account in self._flow.accounts])
+
+    def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> Any:
+        """n new rows, in the training data's container and dtypes.
+
+        A conditional model draws n for each row of `given`, in turn, and repeats that row's index.
+        """
+        require_count("The number of samples", n, 0)
+        conditions, context = self._conditions(given)
+        if conditions is not None and context is not None:
+            conditions, context = (
+                conditions.iloc[np.arange(len(context)).repeat(n)],
+                context.repeat_interleave(n, 0),
+            )
+        blank = self._tensor(np.empty((n if context is None else len(context), len(self._modelled))))
+
+        def draw(x: Tensor, context: Tensor | None) -> Tensor:
+            return self._flow.sample(len(x) if context is None else (), context)
+
+        with seeded(seed):
+            return self._write(self._in_chunks(draw, blank, context), conditions)
+
+    def gaussianize(self, data: Any, *, seed: int | None = None) -> Any:
+        """Scores close to N(0, I), one for each modelled column. Discrete values get a draw within their cell."""
+        x, context = self._read(data)
+        require_possible(self._modelled, x, "in the data")
+        with seeded(seed):
+            z = self._in_chunks(lambda x, given: gaussianize(self._table, x, given), x, context)
+        frame = pd.DataFrame(z, as_frame(data).index, [column.name for column in self._modelled])
+        return in_container(frame, container_of(data))
+
+    def degaussianize(self, z: Any, *, given: Any = None) -> Any:
+        """The rows that `gaussianize` maps to z. A conditional model needs the same `given` rows."""
+        frame, names = as_frame(z), [column.name for column in self._modelled]
+        if container_of(z) != "frame":
+            frame = _named(frame, names)
+        scores = to_matrix(frame, [ColumnInfo(name, "continuous") for name in names])
+        if np.isnan(scores).any():
+            raise SurflowError("The Gaussian scores have gaps.")
+        conditions, context = self._conditions(given)
+        if context is not None and len(context) != len(frame):
+            raise SurflowError(f"There are {len(frame)} rows of scores, but {len(context)} given rows.")
+        x = self._in_chunks(lambda z, given: degaussianize(self._table, z, given), self._tensor(scores), context)
+        return self._write(x, conditions, frame.index)
+
+    def impute(self, data: Any, *, n: int | None = None, k: int = 64, seed: int | None = None) -> Any:
+        """The data with the gaps in its modelled columns filled by draws, or a list of n such copies.
+
+        Each row's values are chosen among k proposals by importance resampling. A DataFrame reports their
+        mean effective number in `attrs["effective_sample_size"]`.
+        """
+        require_count("n", 1 if n is None else n, 1)
+        require_count("k", k, 1)
+        frame, (x, context) = self._frame(data), self._read(data)
+        require_possible(self._modelled, x, "in the data")
+        with seeded(seed):
+            completions, effective = impute(self._table, x, context, n or 1, k)
+        effective = effective[x.isnan().any(1)]
+        if (poor := int((effective < min(FEW_PROPOSALS, k)).sum())) > 0.1 * len(effective):
+            message = f"In {poor:,} of {len(effective):,} rows with gaps, one proposal had most of the weight."
+            warnings.warn(f"{message} A larger k would draw them better.", SurflowWarning, stacklevel=2)
+        copies = []
+        for completion in completions.cpu().numpy():
+            filled = _filled(frame, self._columns(completion, frame if self._given else None))
+            filled.attrs["effective_sample_size"] = effective.mean().item() if len(effective) else float(k)
+            copies.append(in_container(filled, container_of(data)))
+        return copies[0] if n is None else copies
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file that `surflow.load` opens. An earlier file is replaced only by a whole one."""
+        modelfile.save(self, path)
+
+    def _frame(self, data: Any) -> pd.DataFrame:
+        """An array holds all the training data's columns, or just those that samples have."""
+        frame = as_frame(data)
+        if container_of(data) == "frame":
+            return frame
+        kept = [name for name, column in self.schema.items() if column.modelled or column.copy_of]
+        return _named(frame, kept if frame.shape[1] == len(kept) else list(self.schema))
+
+    def _read(self, data: Any) -> tuple[Tensor, Tensor | None]:
+        matrix = self._tensor(to_matrix(self._frame(data), [*self._modelled, *self._given]))
+        return matrix[:, : len(self._modelled)], matrix[:, len(self._modelled) :] if self._given else None
+
+    def _conditions(self, given: Any) -> tuple[pd.DataFrame | None, Tensor | None]:
+        names = [column.name for column in self._given]
+        if given is None and names:
+            raise SurflowError(
+                f"This model is conditional: it needs given rows with {', '.join(map(repr, names))}."
+            )
+        if given is None:
+            return None, None
+        if not names:
+            raise SurflowError("This model has no given columns. Name them when fitting, or use impute.")
+        frame = as_frame(given)
+        if container_of(given) != "frame":
+            frame = _named(frame, names) if frame.shape[1] == len(names) else self._frame(given)
+        return frame, self._tensor(to_matrix(frame, self._given))
+
+    def _tensor(self, matrix: np.ndarray) -> Tensor:
+        return torch.from_numpy(matrix).to(next(self.buffers()).device)
+
+    @torch.no_grad()
+    def _in_chunks(
+        self, function: Callable[..., Tensor], x: Tensor, context: Tensor | None, k: int = 1
+    ) -> np.ndarray:
+        return torch.cat([function(*chunk) for chunk in self._flow.chunks(x, context, k)]).double().cpu().numpy()
+
+    def _columns(self, x: np.ndarray, conditions: pd.DataFrame | None) -> dict[Any, pd.Series]:
+        """The modelled columns, the given ones, and the copies of either."""
+        columns = {c.name: to_series(values, c) for c, values in zip(self._modelled, x.T, strict=True)}
+        if conditions is not None:
+            names = [column.name for column in self._given]
+            for name, label in zip(names, find_columns(conditions, names), strict=True):
+                columns[name] = conditions[label].reset_index(drop=True)
+        for column in self.schema.values():
+            if column.copy_of:
+                columns[column.name] = to_series(_copied(column, columns[column.copy_of[0]]), column)
+        return columns
+
+    def _write(self, x: np.ndarray, conditions: pd.DataFrame | None, index: pd.Index | None = None) -> Any:
+        columns = self._columns(x, conditions)
+        frame = pd.DataFrame({name: columns[name] for name in self.schema if name in columns})
+        if index is not None or conditions is not None:
+            frame.index = index if conditions is None or index is not None else conditions.index
+        return in_container(frame, self._container)
+
+    def _remarks_on_copies(self, frame: pd.DataFrame) -> list[str]:
+        notes = []
+        for column in self.schema.values():
+            if column.copy_of and str(column.name) in map(str, frame.columns):
+                expected = _copied(column, frame[find_columns(frame, column.copy_of[0])[0]])
+                slack = 1e-4 * np.nan_to_num(np.abs(expected)).mean()
+                n = (~np.isclose(to_matrix(frame, [column])[:, 0], expected, atol=slack, equal_nan=True)).sum()
+                differing = f" It differs from that in {n:,} of these rows." if n else ""
+                notes.append(f"{column.name}: not scored, as a copy of {column.copy_of[0]}.{differing}")
+        return notes
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Open a file that `Model.save` or `Flow.save` wrote. It runs no code from the file."""
+    return modelfile.load(path).eval()
+
+
+def _named(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
+    if frame.shape[1] != len(names):
+        raise SurflowError(f"The array has {frame.shape[1]} columns, but the model takes {len(names)}.")
+    return frame.set_axis(names, axis=1)
+
+
+def _copied(column: ColumnInfo, source: pd.Series) -> np.ndarray:
+    assert column.copy_of
+    values = to_matrix(source.to_frame(column.name), [column])[:, 0] * column.copy_of[1] + column.copy_of[2]
+    return values if column.decimals is None else values.round(column.decimals)
+
+
+def _filled(frame: pd.DataFrame, columns: dict[Any, pd.Series]) -> pd.DataFrame:
+    """The frame with its gaps taken from these columns, and every other cell as it was."""
+    filled, own = frame.copy(), {str(label): label for label in frame.columns}
+    for name, values in columns.items():
+        if (label := own.get(str(name))) is not None and (gaps := frame[label].isna().to_numpy()).any():
+            merged = pd.Series(np.where(gaps, values.to_numpy(object), frame[label].to_numpy(object)), frame.index)
+            keeps_dtype = frame[label].dtype.kind == values.dtype.kind and values.dtype.kind in "fb"
+            dtype = frame[label].dtype if keeps_dtype or values.dtype.kind in "iu" else values.dtype
+            converted = merged.astype(dtype)
+            filled[label] = converted if converted.isna().equals(merged.isna()) else merged
+    return filled

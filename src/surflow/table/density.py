@@ -1,0 +1,198 @@
+"""The table model as a `Density`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core import Account, Density, batch_shape
+from ..errors import SurflowError
+from ..registry import register
+from ..spaces import Record, Space
+from ..stats import mixing_weights
+from ..training import Rows, Task
+from .conditional import Conditional
+from .encoder import ONE_HOT_LIMIT, Encoded, Encoder
+from .factors import BodyFactors, Factors, OutcomeFactors, Size
+from .outcomes import BODY
+
+MIN_DOUBT = 1e-4  # the marginal's least weight, which limits what one wild row can cost
+
+
+@register("densities.Table")
+class Table(Density):
+    """p(row) = Π p(column given the columns before it), exact for every kind of column.
+
+    Args:
+        order: the columns' positions, in the order in which they are modelled.
+        hidden, depth: the width and the hidden layers of each factor's network.
+        components: logistic components in each mixture; an even number.
+        members: networks for each factor, whose distributions are averaged.
+        waves: frequencies of sines of each lattice column, as further inputs that resolve fine structure.
+    """
+
+    encoders: Any  # ModuleLists of Encoder: the modelled columns in table order, and the given ones
+    given: Any
+    factors: Any  # a ModuleList of Factors
+    _like: Tensor
+
+    def __init__(
+        self,
+        order: Sequence[int] | None = None,
+        hidden: int = 32,
+        depth: int = 2,
+        components: int = 16,
+        members: int = 1,
+        waves: Sequence[float] = (),
+    ) -> None:
+        super().__init__()
+        self.order = list(order or ())
+        self.size, self.components, self.waves = Size(hidden, depth, members), components, waves
+        self.register_buffer("_like", torch.empty(0), persistent=False)
+
+    def build(self, space: Space, context: Space | None) -> None:
+        if not isinstance(space, Record) or not isinstance(context, Record | None):
+            raise SurflowError(f"it models the rows of a table, not {space}.")
+        self.order = self.order or list(range(space.size))
+        self.given, self.width, encoders = nn.ModuleList(), 0, {}
+        for column in context.columns if context else ():
+            self.given.append(Encoder(column, self.width, self.waves))
+            self.width += self.given[-1].width
+        for j in self.order:
+            encoders[j] = Encoder(space.columns[j], self.width, self.waves)
+            self.width += encoders[j].width
+        self.encoders = nn.ModuleList(encoders[j] for j in range(space.size))
+
+        kinds: dict[tuple[str, int], list[int]] = {}
+        for j, encoder in encoders.items():
+            if (learned := encoder.outcomes.learned) > 1:  # a large softmax must not pad the small ones
+                kinds.setdefault(("outcome", 0 if learned <= ONE_HOT_LIMIT else learned), []).append(j)
+            if encoder.outcomes.numeric:
+                kinds.setdefault(("body", encoder.axis.circular), []).append(j)
+        self.factors = nn.ModuleList()
+        for (kind, circular), group in kinds.items():
+            common = group, [encoders[j].start for j in group], self.size
+            if kind == "body":
+                components = min(self.components, 8) if circular else self.components
+                self.factors.append(BodyFactors(*common, components, bool(circular)))
+            else:
+                self.factors.append(OutcomeFactors(*common, [encoders[j].outcomes.learned for j in group]))
+
+    @property
+    def accounts(self) -> list[Account]:
+        return [Account(str(e.column.name), "exact", _reason(e)) for e in self.encoders]
+
+    def log_prob(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        return self.terms(x, context).sum(0)
+
+    def terms(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1]).T.contiguous()
+        features = self.blank_features(x.shape[:-1], context)
+        encoded = {j: self.encoders[j].encode(rows[j], features) for j in self.order}
+        inputs = features.T.to(self._like.dtype, memory_format=torch.contiguous_format)
+        outcome: dict[int, Tensor] = {}
+        body: dict[int, Tensor] = {}
+        for factors in self.factors:
+            targets, log_marginal = self._targets(factors, encoded)
+            scores = factors.blend(factors.log_prob_in_pieces(inputs, targets), log_marginal)
+            (body if isinstance(factors, BodyFactors) else outcome).update(
+                zip(factors.columns, scores, strict=True)
+            )
+        certain = rows.new_zeros(rows.shape[1])
+        terms = [
+            encoder.score(rows[j], encoded[j].codes, outcome.get(j, certain), body.get(j))
+            for j, encoder in enumerate(self.encoders)
+        ]
+        return torch.stack(terms).reshape(len(terms), *x.shape[:-1])
+
+    @torch.no_grad()
+    def sample(self, n: int | tuple[int, ...], context: Tensor | None = None) -> Tensor:
+        batch = batch_shape(n, context)
+        features, columns = self.blank_features(batch, context), {}
+        for j in self.order:
+            columns[j] = self.conditional(j, features).sample()
+            self.encoders[j].encode(columns[j], features)
+        return torch.stack([columns[j] for j in range(len(columns))], -1).reshape(*batch, len(columns))
+
+    def blank_features(self, batch: Sequence[int], context: Tensor | None) -> Tensor:
+        """Room for the (features, rows) of a batch, with those of the given columns filled in."""
+        features = self._like.new_zeros(max(self.width, 1), torch.Size(batch).numel(), dtype=torch.float64)
+        if context is not None:
+            values = context.expand(*batch, -1).reshape(-1, len(self.given)).T
+            for encoder, column in zip(self.given, values, strict=True):
+                encoder.encode(column, features)
+        return features
+
+    def conditional(self, j: int, features: Tensor, precise: bool = False) -> Conditional:
+        """Column j's distribution given the features before it. `precise` runs its networks in float64."""
+        own = [(factors, factors.columns.index(j)) for factors in self.factors if j in factors.columns]
+        return Conditional(self.encoders[j], own, features, torch.float64 if precise else self._like.dtype)
+
+    @torch.no_grad()
+    def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
+        order = torch.randperm(len(x), device=x.device)
+        weights = x.new_ones(len(x)) if weights is None else weights.to(x)
+        self.prepare(x[order], None if context is None else context[order], weights[order], len(x) * 9 // 10)
+
+    @torch.no_grad()
+    def prepare(self, x: Tensor, context: Tensor | None, weights: Tensor, training: int) -> list[Task]:
+        """Fit the encoders to the first `training` rows, holding out the others, and set the networks' tasks."""
+        features, encoded = x.new_zeros(max(self.width, 1), len(x)), {}
+        given = [] if context is None else list(zip(self.given, context.T, strict=True))
+        columns = given + [(self.encoders[j], x[:, j]) for j in self.order]
+        for j, (encoder, values) in zip([-1] * len(given) + self.order, columns, strict=True):
+            encoded[j] = encoder.fit(values.contiguous(), features, weights, training)
+        inputs, tasks = features.T.to(self._like.dtype).contiguous(), []
+        for factors in self.factors:
+            if isinstance(factors, OutcomeFactors):
+                for prior, j in zip(factors.prior, factors.columns, strict=True):
+                    prior[: self.encoders[j].outcomes.learned, 0] = self.encoders[j].log_frequencies
+            tensors = [inputs, *(t.contiguous() for t in self._targets(factors, encoded)[0])]
+            rows = Rows(tuple(t[:training] for t in tensors), weights[:training])
+            held_out = Rows(tuple(t[training:] for t in tensors), weights[training:])
+            names = [
+                f"column {self.encoders[j].column.name!r}" for j in factors.columns for _ in range(factors.members)
+            ]
+            tasks.append(Task(factors, type(factors).log_prob, rows, held_out, names))
+        return tasks
+
+    @torch.no_grad()
+    def set_doubts(self, x: Tensor, context: Tensor | None, weights: Tensor) -> None:
+        """Mix each factor with its marginal, in the proportion that suits these held-out rows."""
+        features = self.blank_features(x.shape[:-1], context)
+        encoded = {j: self.encoders[j].encode(x[:, j].contiguous(), features) for j in self.order}
+        for factors in self.factors:
+            targets, log_marginal = self._targets(factors, encoded)
+            log_network = factors.log_prob_in_pieces(features.to(self._like.dtype).T, targets)
+            for part, applies in enumerate(targets[-1].T > 0):
+                pair = torch.stack([log_marginal[part], log_network[part]])[:, applies].softmax(0)
+                doubt = mixing_weights(pair, weights[applies], prior=1 / (1 + int(applies.sum())))[0]
+                factors.doubt[part] = doubt.clamp(MIN_DOUBT, 1 - MIN_DOUBT)
+
+    def _targets(self, factors: Factors, encoded: dict[int, Encoded]) -> tuple[list[Tensor], Tensor]:
+        """What the factors' `log_prob` takes after the features, and the marginals' scores of the same."""
+        targets, log_marginals, dtype = [], [], self._like.dtype
+        for j in factors.columns:
+            encoder, column = self.encoders[j], encoded[j]
+            if isinstance(factors, BodyFactors):
+                assert column.cells is not None and column.stretch is not None
+                targets.append([column.cells.to(dtype), column.stretch, (column.codes == BODY).to(dtype)])
+                log_marginals.append(column.log_marginal)
+            else:
+                codes = column.codes.clamp(0, encoder.outcomes.learned - 1)
+                targets.append([codes, (codes == column.codes).to(dtype)])
+                log_marginals.append(encoder.log_frequencies[codes])
+        stacked = [torch.stack(part).movedim(-1, 0) for part in zip(*targets, strict=True)]
+        return stacked, torch.stack(log_marginals)  # type: ignore[arg-type]
+
+
+def _reason(encoder: Encoder) -> str:
+    column = encoder.column
+    if column.labels:
+        reason = "a constant" if column.kind == "constant" else f"probability of one of {len(column.labels)} labels"
+    else:
+        reason = f"mass of a cell {column.step:.6g} wide" if column.step else "density"
+        reason += " on a circle" if column.period else ""
+    extras = ["an atom"] * bool(column.atoms) + ["a gap"] * bool(column.missing)
+    return ", or ".join([reason, " or ".join(extras)]) if extras else reason

@@ -1,0 +1,39 @@
+"""Filling gaps by importance resampling: draw them in order, and weigh each draw by the values that follow."""
+
+import torch
+from torch import Tensor
+
+from .density import Table
+
+ROWS_AT_ONCE = 2**14
+
+
+@torch.no_grad()
+def impute(table: Table, x: Tensor, context: Tensor | None, n: int, k: int) -> tuple[Tensor, Tensor]:
+    """n completions of each row, (n, rows, columns), chosen from k proposals; and their effective number."""
+    filled, effective = x.repeat(n, 1, 1), x.new_full((len(x),), k)
+    for rows in x.isnan().any(1).nonzero()[:, 0].split(max(1, ROWS_AT_ONCE // k)):
+        if not len(rows):
+            break
+        given = None if context is None else context[rows].repeat_interleave(k, 0)
+        proposals, log_weights = _propose(table, x[rows].repeat_interleave(k, 0), given)
+        weights = log_weights.view(-1, k).softmax(1)
+        effective[rows] = 1 / weights.square().sum(1)
+        chosen = (
+            torch.multinomial(weights, n, replacement=True) + k * torch.arange(len(rows), device=x.device)[:, None]
+        )
+        filled[:, rows] = proposals[chosen.T]
+    return filled, effective
+
+
+def _propose(table: Table, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
+    gaps = x.isnan()
+    features, log_present = table.blank_features(x.shape[:-1], context), torch.zeros_like(x)
+    for j in table.order:
+        if table.encoders[j].column.missing or gaps[:, j].any():
+            conditional = table.conditional(j, features)
+            log_present[:, j] = conditional.exclude_gaps()
+            x[:, j] = torch.where(gaps[:, j], conditional.sample(), x[:, j])
+        table.encoders[j].encode(x[:, j].contiguous(), features)
+    # Which cells are missing is taken to say nothing about their values.
+    return x, (table.terms(x, context).T - log_present).masked_fill(gaps, 0).sum(1)

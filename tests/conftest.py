@@ -1,0 +1,55 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import surflow as sf
+
+
+@pytest.fixture(autouse=True)
+def seed_torch():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def station_records(n, seed):
+    """A table with every kind of column, each related to another."""
+    rng = np.random.default_rng(seed)
+    site = rng.choice(["coast", "hill", "town"], n, p=[0.5, 0.3, 0.2])
+    warmth = rng.normal(size=n) + (site == "town")
+    frame = pd.DataFrame(
+        {
+            "site": site,
+            "temp": (np.round((50 + 9 * warmth) / 0.18) * 0.18).round(2),
+            "level": 2 * warmth + 0.3 * rng.standard_t(5, n),
+            "rain": np.where(rng.random(n) < 0.3 + 0.3 * (site == "hill"), rng.lognormal(size=n), 0.0),
+            "count": rng.poisson(np.exp(0.5 + 0.4 * warmth)),
+            "wind": (np.rad2deg(rng.vonmises(0.5 * warmth, 3)) / 10).round() % 36 * 10,
+        }
+    )
+    frame.loc[rng.random(n) < 0.1, "temp"] = np.nan
+    return frame
+
+
+@pytest.fixture(scope="session")
+def records():
+    return station_records(3000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def fresh_records():
+    return station_records(2000, seed=2)
+
+
+@pytest.fixture(scope="session")
+def model(records):
+    return sf.fit(records, columns={"wind": "circular:360"})
+
+
+@pytest.fixture(scope="session")
+def weather():
+    return pd.read_csv(f"{sf.__path__[0]}/data/nyc-weather-2013.csv.gz")
