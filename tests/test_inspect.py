@@ -162,3 +162,13 @@ def test_decorated_numbers_are_refused(spelling):
 def test_bad_declarations_name_the_column_and_the_cause(declaration, cause, rng):
     with pytest.raises(sf.SurflowError, match=f"'x'.*{cause}"):
         sf.inspect(pd.DataFrame({"x": rng.normal(size=50)}), columns={"x": declaration})
+
+
+@pytest.mark.parametrize("other", ["CAFÉ", "café.", "cafe\u0301", "ｃafé"])
+def test_labels_that_differ_only_in_spelling_draw_a_warning(other):
+    with pytest.warns(sf.SurflowWarning, match="kept apart"):
+        assert len(sf.inspect(pd.DataFrame({"x": ["café", "bar"] * 20 + [other]}))["x"].labels) == 3
+
+
+def test_a_constant_declared_continuous_is_still_a_constant():
+    assert sf.inspect(np.ones(30), columns={0: "continuous"})[0].kind == "constant"

@@ -54,6 +54,7 @@ def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
         (CLEAN + "hill,3\n", "line 5 has 2 fields"),
         (CLEAN.replace("1.5", "1,5"), "line 2 has 4 fields"),
         (CLEAN.replace("temp", "n"), "More than one column is named 'n'"),
+        (CLEAN + "Total,-0.75,12\n", "line 5 starts with 'Total'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )

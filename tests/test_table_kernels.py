@@ -66,3 +66,19 @@ def test_network_kernel_matches_its_twin(seed, rows, depth, inputs):
     assert type(found[0].grad_fn).__name__ == "_FusedBackward"
     for one, other in zip(found, wanted, strict=True):
         torch.testing.assert_close(one.double(), other, atol=1e-5 * other.abs().max().item(), rtol=0)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    sizes, before, results = (9, 32, 2, 48), torch.get_num_threads(), []
+    weights = torch.randn(5, sum(a * b for a, b in networks.layer_shapes(sizes))) / 4
+    features, edges = torch.randn(700, 9), torch.tensor([0.0, 1, 1]).view(1, 3, 1, 1).expand(5, 3, 2, 700)
+
+    def score(weights):
+        outputs = networks.run_networks(weights, features, torch.arange(5) * 2, sizes)
+        return cells.log_cell_mass(outputs.unflatten(1, (3, -1)), edges)
+
+    for threads in (1, 2, before):
+        torch.set_num_threads(threads)
+        results.append(value_and_gradient(score, weights))
+        assert torch.get_num_threads() == threads
+    torch.testing.assert_close(results[0], results[1], atol=0, rtol=0)

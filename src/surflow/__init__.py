@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import densities, spaces
+    from . import densities, layers, maps, spaces
     from .columns import Column
     from .core import Density, Layer
     from .errors import SurflowError, SurflowWarning
     from .fitting import fit
     from .flow import Flow
+    from .information import Estimate, entropy, kl_divergence, mutual_information, total_correlation
     from .ledger import Ledger
     from .model import Model, load
     from .schema.inspection import Schema, inspect
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Column",
     "Density",
+    "Estimate",
     "Flow",
     "Layer",
     "Ledger",
@@ -26,10 +28,16 @@ __all__ = [
     "SurflowError",
     "SurflowWarning",
     "densities",
+    "entropy",
     "fit",
     "inspect",
+    "kl_divergence",
+    "layers",
     "load",
+    "maps",
+    "mutual_information",
     "spaces",
+    "total_correlation",
 ]
 
 # Names are imported on first use, so that the command's help does not wait for PyTorch.
@@ -39,6 +47,7 @@ _HOMES = {
     "errors": ["SurflowError", "SurflowWarning"],
     "fitting": ["fit"],
     "flow": ["Flow"],
+    "information": ["Estimate", "entropy", "kl_divergence", "mutual_information", "total_correlation"],
     "ledger": ["Ledger"],
     "model": ["Model", "load"],
     "schema.inspection": ["Schema", "inspect"],

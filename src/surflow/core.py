@@ -7,8 +7,9 @@ or ones that broadcast to them.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -77,6 +78,16 @@ class Density(nn.Module):
         return "exact" if all(account.status == "exact" for account in self.accounts) else "bound"
 
 
+def build_once(part: Layer | Density, space: Space, context: Space | None) -> Any:
+    """What the part's `build` returns. A part that is built already can be shared, on the same spaces."""
+    if "_built_for" not in vars(part):
+        vars(part)["_built_for"] = space, context, part.build(space, context)
+    *before, output = vars(part)["_built_for"]
+    if before != [space, context]:
+        raise SurflowError(f"it already serves {before[0]} with context {before[1]}. Make a new one.")
+    return output
+
+
 def batch_shape(n: int | tuple[int, ...], context: Tensor | None) -> tuple[int, ...]:
     """The batch axes of `n` draws for each context."""
     draws = n if isinstance(n, tuple) else (n,)
@@ -96,5 +107,6 @@ def seeded(seed: int | None) -> Iterator[None]:
         return
     require_count("The seed", seed, 0)
     with torch.random.fork_rng(range(torch.cuda.device_count())):
-        torch.manual_seed(int(seed) % 2**64)
+        # Scrambled, or data made after torch.manual_seed(0) would be the very noise that seed=0 draws.
+        torch.manual_seed(int(np.random.SeedSequence(int(seed)).generate_state(1)[0]))
         yield

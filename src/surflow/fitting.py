@@ -19,7 +19,8 @@ from .core import seeded
 from .errors import SurflowError
 from .holdout import default_share, hold_out_groups, hold_out_rows
 from .model import Model
-from .recipes import RECIPES, Problem
+from .recipes import recipe
+from .recipes.problem import Problem
 from .schema.frames import as_frame, container_of, find_columns, locate, to_matrix, to_numbers
 from .schema.inspection import Declarations, describe_columns
 from .spaces import Record
@@ -52,13 +53,13 @@ def fit(
         weights: a weight for each row, or the name of the column that holds them.
         validation: the rows on which training is stopped: a share, other rows, or the name of a column whose
             groups or time blocks stay together. That column is left out unless it is declared or given.
-        method: "auto" or "autoregressive", the exact table model.
+        method: "auto" or "autoregressive", the exact table model; or the flows "rbig", "gaussianization" and
+            "spline", which are exact on continuous data and give a bound on discrete data.
         time_limit: seconds for the whole call. Without it, the same seed gives the same model.
         progress: whether to draw a bar on standard error. By default, only on a terminal.
     """
     deadline = time.monotonic() + _seconds(time_limit)
-    if method not in RECIPES:
-        raise SurflowError(f"There is no method {method!r}. Choose from {', '.join(RECIPES)}.")
+    fitter = recipe(method)
     frame = as_frame(data)
     given_labels = find_columns(frame, () if given is None else given)
     left_out = dict.fromkeys(find_columns(frame, () if ignore is None else ignore), "Left out, as asked.")
@@ -94,7 +95,7 @@ def fit(
         given_space, context = (Record(tuple(conditions)), x[:, len(modelled) :]) if conditions else (None, None)
         x = x[:, : len(modelled)]
         problem = Problem(Record(tuple(modelled)), given_space, x, context, weights, training, deadline, report)
-        model = Model(tuple(schema), RECIPES[method](problem), container_of(data)).eval()
+        model = Model(tuple(schema), fitter(problem), container_of(data)).eval()
         model.validation_ledger = model._ledger(*problem.held_out()[:2], k=1, seed=None)
     return model
 

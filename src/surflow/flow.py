@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from . import modelfile
-from .core import Account, Density, Layer, require_count, seeded
+from .core import Account, Density, Layer, build_once, require_count, seeded
 from .errors import SurflowError
 from .ledger import Ledger, Term
 from .registry import register
@@ -44,8 +44,8 @@ class Flow(Density):
         self.layers, self.base = nn.ModuleList(layers), base
         self.register_buffer("_like", torch.empty(0), persistent=False)  # follows .to() and .double()
         for position, layer in enumerate(layers, 1):
-            space = _built(layer, f"layer {position}", space, self.context)
-        _built(base, "the base", space, self.context)
+            space = _built(layer, Layer, f"layer {position}", space, self.context)
+        _built(base, Density, "the base", space, self.context)
         self.latent = space
 
     def build(self, space: Space, context: Space | None) -> None:
@@ -170,7 +170,7 @@ class Flow(Density):
 
     def _draws(self, k: int) -> int:
         require_count("k", k, 1)
-        return 1 if self.status == "exact" else k
+        return 1 if k == 1 or self.status == "exact" else k
 
     def _checked(
         self, x: Tensor, context: Tensor | None, space: Space | None = None
@@ -203,16 +203,10 @@ class Flow(Density):
         return space.cast(x, self._like.dtype)
 
 
-def _built(part: Any, where: str, space: Space, context: Space | None) -> Any:
-    """Build a layer or a base, and return what its `build` did. One that another flow has built is shared."""
+def _built(part: Any, kind: type, where: str, space: Space, context: Space | None) -> Any:
     try:
-        if not isinstance(part, Density if where == "the base" else Layer):
-            raise SurflowError(f"it is not a {'Density' if where == 'the base' else 'Layer'}.")
-        if "_built_for" not in vars(part):
-            vars(part)["_built_for"] = space, context, part.build(space, context)
-        *before, output = vars(part)["_built_for"]
-        if before != [space, context]:
-            raise SurflowError(f"it already serves {before[0]} with context {before[1]}. Make a new one.")
+        if not isinstance(part, kind):
+            raise SurflowError(f"it is not a {kind.__name__}.")
+        return build_once(part, space, context)  # type: ignore[arg-type]
     except SurflowError as error:
         raise SurflowError(f"Cannot build {where} ({type(part).__name__}): {error}") from None
-    return output

@@ -25,6 +25,7 @@ GAPS = ["", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "-nan", "NULL
 SAMPLE_LINES = 200
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _FORMULA = re.compile(r"'*([=@\t\r]|[-+].)")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 Record = tuple[int, list[str]]  # a line number and its fields
 
@@ -115,6 +116,9 @@ def _read_text(path: Path, texts: Sequence[str], names: Sequence[Name]) -> pd.Da
         low_memory=False,
     )
     frame = frame.set_axis(columns, axis=1).set_axis(pd.Index(lines, name="line"))
+    first = frame.iloc[:, 0]
+    if _SUMMARY.fullmatch(str(first.iloc[-1])) and (first == first.iloc[-1]).sum() == 1:
+        raise SurflowError(f"line {lines[-1]} starts with {first.iloc[-1]!r}, like a summary row. Remove it.")
     # A separator at the end of every line makes a column with neither name nor values.
     return as_frame(
         frame.loc[:, [bool(header and header[i]) or frame.iloc[:, i].notna().any() for i in range(width)]]

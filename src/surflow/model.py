@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from . import modelfile
+from . import densities, layers, modelfile  # noqa: F401  (importing a class registers it for `load`)
 from .columns import ColumnInfo
 from .core import require_count, seeded
 from .errors import SurflowError, SurflowWarning
@@ -21,8 +21,8 @@ from .registry import register
 from .schema.frames import as_frame, container_of, find_columns, in_container, to_matrix, to_series
 from .schema.inspection import Schema
 from .spaces import Record
+from .table.bridge import Bridge
 from .table.density import Table
-from .table.gaussianize import degaussianize, gaussianize
 from .table.impute import impute
 from .table.outcomes import remarks, require_possible
 
@@ -44,7 +44,6 @@ class Model(nn.Module):
     def __init__(self, columns: tuple[ColumnInfo, ...], flow: Flow, container: str) -> None:
         super().__init__()
         assert isinstance(flow.space, Record) and isinstance(flow.context, Record | None)
-        assert isinstance(flow.base, Table)
         self.schema, self._flow, self._container = Schema(columns), flow, container
         self._modelled, self._given = flow.space.columns, flow.context.columns if flow.context else ()
 
@@ -52,9 +51,14 @@ class Model(nn.Module):
         return f"Model of {len(self._modelled)} columns, {self._flow.status}\n{self.schema!r}"
 
     @property
-    def _table(self) -> Table:
-        assert isinstance(self._flow.base, Table)
+    def _density(self) -> Table | Bridge:
+        assert isinstance(self._flow.base, Table | Bridge)
         return self._flow.base
+
+    @property
+    def _table(self) -> Table:
+        """The table model, or the marginals under a flow."""
+        return self._density.marginals if isinstance(self._density, Bridge) else self._density
 
     def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> np.ndarray:
         """Each row's log-likelihood, in nats. k importance samples tighten a bound."""
@@ -68,17 +72,21 @@ class Model(nn.Module):
 
     def _ledger(self, x: Tensor, context: Tensor | None, k: int, seed: int | None) -> Ledger:
         ledger = self._flow.ledger(x, context, k=k, seed=seed)
-        alone = {
-            str(e.column.name): e.score_alone(column).mean().item()
-            for e, column in zip(self._table.encoders, x.T, strict=True)
-        }
-        terms = tuple(replace(term, baseline=alone.get(term.name)) for term in ledger.terms)
+        alone = self._in_chunks(lambda x, _: self._table.terms_alone(x).T, x, context).mean(0).tolist()
+        if isinstance(self._density, Table):
+            ledger = replace(
+                ledger, terms=tuple(replace(t, baseline=b) for t, b in zip(ledger.terms, alone, strict=True))
+            )
+        elif x.isnan().any():  # a flow integrates a first gap out by a draw
+            ledger = replace(
+                ledger, status="bound", terms=(replace(ledger.terms[0], status="bound"), *ledger.terms[1:])
+            )
         notes = [
             note for column, values in zip(self._modelled, x.T, strict=True) for note in remarks(column, values)
         ]
         if self._given:
             notes.insert(0, f"Given, and not scored: {', '.join(str(column.name) for column in self._given)}.")
-        return replace(ledger, terms=terms, baseline=sum(alone.values()), notes=tuple(notes))
+        return replace(ledger, baseline=sum(alone), notes=tuple(notes))
 
     def terms(self, data: Any, *, seed: int | None = None) -> pd.DataFrame:
         """Each row's score, divided as in the ledger. A term far under its usual value is the one to blame."""
@@ -111,7 +119,7 @@ class Model(nn.Module):
         x, context = self._read(data)
         require_possible(self._modelled, x, "in the data")
         with seeded(seed):
-            z = self._in_chunks(lambda x, given: gaussianize(self._table, x, given), x, context)
+            z = self._in_chunks(self._density.gaussianize, x, context)
         frame = pd.DataFrame(z, as_frame(data).index, [column.name for column in self._modelled])
         return in_container(frame, container_of(data))
 
@@ -126,7 +134,7 @@ class Model(nn.Module):
         conditions, context = self._conditions(given)
         if context is not None and len(context) != len(frame):
             raise SurflowError(f"There are {len(frame)} rows of scores, but {len(context)} given rows.")
-        x = self._in_chunks(lambda z, given: degaussianize(self._table, z, given), self._tensor(scores), context)
+        x = self._in_chunks(self._density.degaussianize, self._tensor(scores), context)
         return self._write(x, conditions, frame.index)
 
     def impute(self, data: Any, *, n: int | None = None, k: int = 64, seed: int | None = None) -> Any:
@@ -140,7 +148,7 @@ class Model(nn.Module):
         frame, (x, context) = self._frame(data), self._read(data)
         require_possible(self._modelled, x, "in the data")
         with seeded(seed):
-            completions, effective = impute(self._table, x, context, n or 1, k)
+            completions, effective = impute(self._table, self._density, x, context, n or 1, k)
         effective = effective[x.isnan().any(1)]
         if (poor := int((effective < min(FEW_PROPOSALS, k)).sum())) > 0.1 * len(effective):
             message = f"In {poor:,} of {len(effective):,} rows with gaps, one proposal had most of the weight."

@@ -22,13 +22,17 @@ def register(name: str) -> Callable[[Class], Class]:
     def decorate(cls: Class) -> Class:
         construct = cls.__init__  # type: ignore[misc]
         signature = inspect.signature(construct)
+        # A class without a constructor of its own inherits (*args, **kwargs), and takes nothing.
+        names = [p.name for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)][
+            1:
+        ]
 
         @functools.wraps(construct)
         def remember(self: Any, *args: Any, **kwargs: Any) -> None:
             construct(self, *args, **kwargs)
             bound = signature.bind(self, *args, **kwargs)
             bound.apply_defaults()  # so that a changed default cannot change a saved model
-            object.__setattr__(self, "_settings", dict(list(bound.arguments.items())[1:]))
+            object.__setattr__(self, "_settings", {key: bound.arguments[key] for key in names})
 
         cls.__init__ = remember  # type: ignore[misc]
         cls._registered_as = name  # type: ignore[attr-defined]

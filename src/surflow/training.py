@@ -8,7 +8,7 @@ import copy
 import math
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,9 @@ from .errors import SurflowWarning
 Progress = Callable[[float, float], None]  # the share done, and the best held-out score
 CHUNK_ROWS = 2048
 MAX_GRADIENT = 5.0
-STEADY_SHARE = 0.5  # of the steps or the time; the learning rate falls to zero over the rest
+STAGES = [(1, 0.8), (0.3, 0.95), (0.08, 1), (0.02, 1)]  # shares of the learning rate, and of the budget
+DECAY = 0.6  # over this last share of the steps or the time, the rate falls to zero in any case
+PATIENCE, MIN_GAIN = 8, 1e-3  # a part stalls after so many checks without a gain of so many nats
 WARM_UP = 20  # steps
 
 
@@ -54,8 +56,7 @@ class Settings:
     weight_decay: float = 0.0
     steps: float = 10_000  # at most
     deadline: float = math.inf  # on the monotonic clock
-    patience: int = 8  # checks without a gain before a part stops
-    min_gain: float = 1e-3  # nats
+    epoch: int | None = None  # rows between checks, where that is fewer than all
 
 
 class _Diverged(Exception):
@@ -65,8 +66,8 @@ class _Diverged(Exception):
 class _Learner:
     """The running average of a task's parameters, and the best average of each part so far."""
 
-    def __init__(self, task: Task, settings: Settings) -> None:
-        self.task, self.settings, self.parts = task, settings, len(task.names)
+    def __init__(self, task: Task) -> None:
+        self.task, self.parts = task, len(task.names)
         self.average = copy.deepcopy(task.module).eval()
         self.live: list[Tensor] = [p for p in task.module.parameters() if p.requires_grad]
         self.averaged: list[Tensor] = [p for p in self.average.parameters() if p.requires_grad]
@@ -111,15 +112,15 @@ class _Learner:
             return f"{name} scored {scores[part, row].item()} on training row {int(batch[row])}"
         return f"the gradient of {self.task.names[int(norms.nan_to_num(math.inf).argmax())]} is not finite"
 
-    def check(self, step: int, interval: int) -> None:
+    def check(self, step: int, patience: float) -> None:
         scores = dict(zip(self.active, self._held_out_scores().tolist(), strict=True))
         improved = [part for part, score in scores.items() if score > self.best_scores[part]]
         self._copy(self.best, self.averaged, improved)
         for part in improved:
             self.best_scores[part] = scores[part]
-            if scores[part] > self.marks[part][1] + self.settings.min_gain:
+            if scores[part] > self.marks[part][1] + MIN_GAIN:
                 self.marks[part] = step, scores[part]
-        patience = max(self.settings.patience * interval, (step - self.started) / 4)
+        patience = max(patience, (step - self.started) / 4)
         self._activate([part for part in self.active if step - self.marks[part][0] < patience])
 
     def _activate(self, parts: list[int]) -> None:
@@ -145,15 +146,31 @@ class Trainer:
     """Takes steps on tasks that have the same rows."""
 
     def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
-        self.learners, self.steps = [_Learner(task, settings) for task in tasks], 0
+        self.learners, self.steps = [_Learner(task) for task in tasks], 0
         self.parameters = [p for learner in self.learners for p in learner.live]
         self.optimizer = torch.optim.AdamW(
             self.parameters, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
         )
 
+    @property
+    def active(self) -> list[_Learner]:
+        return [learner for learner in self.learners if learner.active]
+
+    def resume(self, patience: float) -> None:
+        self.patience, self.checked = patience, self.steps
+        for learner in self.learners:
+            learner.resume(self.steps)
+
+    def check(self) -> float:
+        """Judge the parts on the held-out rows, and return the best total so far."""
+        for learner in self.active if self.checked < self.steps else ():
+            learner.check(self.steps, self.patience)
+        self.checked = self.steps
+        return sum(sum(learner.best_scores) for learner in self.learners)
+
     def step(self, batch: Tensor, learning_rate: float) -> None:
         self.steps += 1
-        active = [learner for learner in self.learners if learner.active]
+        active = self.active
         try:
             for learner in active:
                 learner.add_gradient(batch)
@@ -169,57 +186,38 @@ class Trainer:
 def optimize(tasks: Sequence[Task], settings: Settings, progress: Progress | None = None) -> int:
     """Train the tasks, which have the same rows, and leave each part in its best state. Returns the steps taken.
 
-    The learning rate is steady until every part has stalled or half the budget is spent. Then all parts start
-    again from their best states, and the rate falls to zero.
+    A stage ends when every part has stalled or its share of the budget is spent. The next starts all parts
+    again from their best states, at a lower learning rate.
     """
-    trainer = Trainer(tasks, settings)
-    learners = trainer.learners
-    count, device = len(tasks[0].rows.weights), tasks[0].rows.weights.device
-    batches_an_epoch = max(1, round(count / settings.batch_size))
+    trainer, start = Trainer(tasks, settings), time.monotonic()
+    batches = _batches(tasks[0].rows.weights, settings.batch_size)
     # Checks come about once an epoch, and never so often that they take much of the time.
-    interval = max(5, min(batches_an_epoch, max(100, 3 * len(tasks[0].held_out.weights) // settings.batch_size)))
-    start, step, batches = time.monotonic(), 0, list[Tensor]()
-    last_step, decay_from = settings.steps, None
+    epoch = (settings.epoch or len(tasks[0].rows.weights)) // settings.batch_size
+    interval = max(5, min(epoch, max(100, 3 * len(tasks[0].held_out.weights) // settings.batch_size)))
 
     def spent() -> float:
         allowed = settings.deadline - start
-        return max(step / last_step, (time.monotonic() - start) / allowed if allowed > 0 else 1)
-
-    def check() -> None:
-        for learner in learners:
-            if learner.active:
-                learner.check(step, interval)
-        if progress:
-            progress(min(spent(), 1), sum(sum(learner.best_scores) for learner in learners))
+        return max(trainer.steps / settings.steps, (time.monotonic() - start) / allowed if allowed > 0 else 1)
 
     try:
-        for task in tasks:
-            task.module.train()
-        while (done := spent()) < 1:
-            stalled = not any(learner.active for learner in learners)
-            if decay_from is None and (stalled or done >= STEADY_SHARE):
-                check()
-                for learner in learners:
-                    learner.resume(step)
-                last_step = min(last_step, 2 * step + 1) if stalled else last_step
-                done = decay_from = min(spent(), 0.999)
-            elif stalled:
-                break
-            rate = min(1, (step + 1) / WARM_UP) if decay_from is None else (1 - done) / (1 - decay_from)
-            batches = batches or list(torch.randperm(count, device=device).tensor_split(batches_an_epoch))
-            step += 1
-            trainer.step(batches.pop(), rate * settings.learning_rate)
-            if step % interval == 0:
-                check()
-        check()
+        for rate, budget in STAGES:
+            trainer.resume(patience=interval * (PATIENCE if rate == 1 else PATIENCE / 2))
+            while trainer.active and (done := spent()) < budget:
+                share = min(rate, (trainer.steps + 1) / WARM_UP, (1 - done) / DECAY)
+                trainer.step(next(batches), share * settings.learning_rate)
+                if trainer.steps % interval == 0:
+                    score = trainer.check()
+                    if progress:
+                        progress(min(spent(), 1), score)
+            trainer.check()
     except _Diverged as cause:
-        warnings.warn(
-            f"Training stopped at step {step}: {cause}. The best earlier state is kept.",
-            SurflowWarning,
-            stacklevel=2,
-        )
+        message = f"Training stopped at step {trainer.steps}: {cause}. The best earlier state is kept."
+        warnings.warn(message, SurflowWarning, stacklevel=2)
     finally:
-        for learner in learners:
-            learner.resume(step)
-            learner.task.module.eval()
-    return step
+        trainer.resume(patience=0)
+    return trainer.steps
+
+
+def _batches(rows: Tensor, size: int) -> Iterator[Tensor]:
+    while True:
+        yield from torch.randperm(len(rows), device=rows.device).tensor_split(max(1, round(len(rows) / size)))

@@ -1,5 +1,6 @@
 """The `surflow` command."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -17,6 +18,8 @@ def main() -> None:
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         tell(f"Warning: {message}")
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash a terminal that cannot show it
     with warnings.catch_warnings(action="always", category=SurflowWarning):
         warnings.showwarning = show
         try:

@@ -84,7 +84,9 @@ def fit(
         str | None,
         Option(metavar="SHARE|NAME", help="Hold out this share of rows, or groups of this column."),
     ] = None,
-    method: Annotated[str, Option(metavar="M", help="auto or autoregressive.")] = "auto",
+    method: Annotated[
+        str, Option(metavar="M", help="auto, autoregressive, rbig, gaussianization or spline.")
+    ] = "auto",
     time_limit: Annotated[float | None, Option(metavar="S", help="Seconds for the fit.")] = None,
     seed: Seed = 0,
 ) -> None:

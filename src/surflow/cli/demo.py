@@ -30,16 +30,16 @@ def run(folder: Path) -> None:
     show("1. What the columns are. Only the wind direction is declared.\n")
     show(inspect(weather, columns=COLUMNS))
 
-    held_out = np.random.default_rng(0).random(len(weather)) < 0.2
-    show(f"\n2. Fitting four fifths of the rows, for at most {SECONDS} seconds.")
+    held_out = np.arange(len(weather)) % 5 == 4
+    show(f"\n2. Fitting all but every fifth row, for at most {SECONDS} seconds.")
     model = fit(weather[~held_out], columns=COLUMNS, time_limit=SECONDS)
-    show("\n3. The ledger of the other fifth.\n")
+    show("\n3. The ledger of the held-out rows.\n")
     show(model.ledger(weather[held_out]))
-    show("\n4. The least likely rows of the whole year, and the column to blame.\n")
+    show("\n4. The least likely of them, and the column to blame.\n")
     show(
         grid(
             ["airport", "time", "score", "column", "value", "its term", "usually"],
-            _least_likely(model, weather),
+            _least_likely(model, weather[held_out]),
             [2, 4, 5, 6],
         )
     )

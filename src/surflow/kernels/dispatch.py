@@ -39,7 +39,7 @@ def launch(kernel: Callable[..., None], *arguments: Any) -> None:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         torch.set_num_threads(threads)  # starting Numba's pool resets the count that OpenMP shares
         _this_thread.threads = threads
-    kernel(*(a.contiguous().numpy(force=True) if isinstance(a, Tensor) else a for a in arguments))
+    kernel(*(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from torch.nn.functional import silu
 
 from .dispatch import Operation, Tensors, launch
 from .matmul import LANES, add_product
-from .simd import ONE, ZERO, exp, f32, parallel, serial
+from .simd import LOG2_E, ONE, ZERO, f32, half_power, parallel, serial
 
 __all__ = ["LANES", "layer_shapes", "run_networks"]
 
@@ -69,7 +69,7 @@ def _hidden(weights: np.ndarray, x: np.ndarray, sizes: Sizes, state: np.ndarray)
         _affine(slopes[number, :n], values[number - 1, :n] if number else x, _layer(weights, sizes, number))
         value, slope = values[number, :n].ravel(), slopes[number, :n].ravel()
         for i in range(len(value)):
-            tail = exp(-abs(slope[i]))
+            tail = half_power(abs(slope[i]) * LOG2_E)
             gate = (tail if slope[i] < ZERO else ONE) / (ONE + tail)
             value[i] = slope[i] * gate
             slope[i] = gate + value[i] * (ONE - gate)

@@ -40,28 +40,38 @@ def smaller(a: f32, b: f32) -> f32:
     return b if a > b else a
 
 
+_ROUNDER = f32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
+LOG2_E = f32(1.4426950408889634)
+
+
 @inline
-def _exp_series(r: f32) -> f32:
-    """(exp(r) - 1) / r for |r| <= log(2) / 2."""
-    tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
-    return ONE + r * (HALF + r * (f32(1 / 6) + r * tail))
+def _power_of_two(rounded: f32, r: f32) -> f32:
+    """2^(n + r), from n + _ROUNDER and |r| <= 1/2. The polynomial is a least-squares fit, good to 1e-7."""
+    q = r * r  # powers in pairs, since the chain of dependent operations sets the speed
+    high = (f32(0.2402223786) + f32(0.05550893057) * r) + q * (f32(0.009671707225) + f32(0.00132186773) * r)
+    return _from_bits(np.int32(_bits((ONE + f32(0.6931468558) * r) + q * high) + (_bits(rounded) << 23)))
 
 
 @inline
 def exp(x: f32) -> f32:
     """exp(x) for x < 88. It is 0 below -80, which keeps slow subnormal numbers out of later products."""
-    rounder = f32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
-    shifted = x * f32(1.4426950408889634) + rounder
-    n = shifted - rounder
-    r = x - n * f32(0.693359375) + n * f32(2.12194440e-4)  # log 2 in two parts, the first exact
-    power = _from_bits(np.int32((_bits(shifted) + 127) << 23))
-    return ZERO if x < f32(-80) else (ONE + r * _exp_series(r)) * power
+    rounded = x * LOG2_E + _ROUNDER
+    return ZERO if x < f32(-80) else _power_of_two(rounded, x * LOG2_E - (rounded - _ROUNDER))
+
+
+@inline
+def half_power(x: f32) -> f32:
+    """2^-x for x >= 0, but no less than 2^-90: the cheapest exponential, for the innermost loops."""
+    x = smaller(x, f32(90))
+    rounded = _ROUNDER - x
+    return _power_of_two(rounded, (_ROUNDER - rounded) - x)
 
 
 @inline
 def one_minus_exp(x: f32) -> f32:
     """1 - exp(-x) for x >= 0, accurate near 0."""
-    return x * _exp_series(-x) if x < f32(0.34) else ONE - exp(-x)
+    series = ONE - x * (HALF - x * (f32(1 / 6) - x * (f32(1 / 24) - x * (f32(1 / 120) - x * f32(1 / 720)))))
+    return x * series if x < f32(0.25) else ONE - exp(-x)
 
 
 @inline
@@ -73,3 +83,12 @@ def log(x: f32) -> f32:
     q = s * s
     series = TWO + q * (f32(2 / 3) + q * (f32(2 / 5) + q * (f32(2 / 7) + q * f32(2 / 9))))
     return s * series + f32(exponent) * f32(0.6931471805599453) if x == x else x
+
+
+@numba.njit(**{**_OPTIONS, "fastmath": {"reassoc"}})
+def total(values: np.ndarray) -> f32:
+    """The sum, in whatever order is fastest."""
+    result = ZERO
+    for i in range(len(values)):
+        result += values[i]
+    return result

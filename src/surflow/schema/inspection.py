@@ -1,5 +1,6 @@
 """`inspect`: what each column of a table is, and what a model will do with it."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from rich.table import Table
 
 from ..columns import Column, ColumnInfo, Name, parse_column
 from ..display import grid, render
-from ..errors import SurflowError
+from ..errors import SurflowError, SurflowWarning
 from .frames import as_frame, find_columns, locate, plain_value, to_numbers
 from .numbers import describe_numbers
 
@@ -98,7 +99,8 @@ def _describe(info: ColumnInfo, series: pd.Series, declared: Column | None, give
         return replace(info, kind="empty", evidence="It has no values. Left out.")
     if declared and declared.kind == "categorical":
         return _labelled(info, present, "Declared categorical.")
-    if declared is None:
+    # A density on a single value would be a spike, so saying "continuous" does not stop a constant being one.
+    if declared is None or (declared == Column("continuous") and present.nunique() == 1):
         if dtype.kind in "mM" or (dtype.kind == "O" and parse_times(present.iloc[:200]) is not None):
             reason = "Dates or times. Left out; add columns such as the month to model them."
             return replace(info, kind="timestamp", evidence=reason)
@@ -166,6 +168,13 @@ def _labelled(info: ColumnInfo, present: pd.Series, reason: str) -> ColumnInfo:
     if isinstance(present.dtype, pd.CategoricalDtype):
         categories = tuple(map(plain_value, present.dtype.categories))
         info = replace(info, categories=categories, dtype="ordered " * bool(present.dtype.ordered) + "category")
+    spellings: dict[str, Any] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", str(label)).casefold().strip(" .")
+        if (first := spellings.setdefault(plain, label)) != label and len(plain) > 1:
+            message = f"Column {info.name!r} has the labels {first!a} and {label!a}, which are kept apart."
+            warnings.warn(f"{message} If they mean the same, correct the data.", SurflowWarning, stacklevel=2)
+            break
     shown = ", ".join(repr(label)[:30] for label in labels[:4]) + ", ..." * (len(labels) > 4)
     evidence = f"{reason} {len(labels):,} labels: {shown}".strip()
     return replace(info, kind="categorical", labels=tuple(labels), evidence=evidence)

@@ -12,6 +12,7 @@ from ..errors import SurflowError
 from ..stats import moments, quantiles
 from .outcomes import Outcomes
 
+EASE = 4.0  # standard deviations past a fence over which the axis turns logarithmic
 SOFTNESS = 0.25  # how near to a bound, in standard deviations, the axis starts to stretch
 
 
@@ -42,7 +43,7 @@ class Axis(Precise):
     """Linear over the bulk of the data, so that sums stay sums, and logarithmic beyond two fences."""
 
     frame: Tensor  # centre, scale, lower fence, upper fence
-    ends = (-750.0, 750.0)  # of the coordinate, for any float64 value
+    ends = (-3000.0, 3000.0)  # of the coordinate, for any float64 value
     circular = False
 
     def __init__(self, outcomes: Outcomes) -> None:
@@ -81,12 +82,13 @@ class Axis(Precise):
 
     def _fenced(self, y: Tensor) -> tuple[Tensor, Tensor]:
         inside = y.clamp(self.frame[2], self.frame[3])
-        beyond = (y - inside).abs().clamp(max=1e300).log1p()
-        return inside + beyond.copysign(y - inside), -beyond
+        beyond = ((y - inside).abs().clamp(max=1e300) / EASE).log1p()
+        return inside + EASE * beyond.copysign(y - inside), -beyond
 
     def _unfenced(self, coordinate: Tensor) -> Tensor:
         inside = coordinate.clamp(self.frame[2], self.frame[3])
-        return inside + (coordinate - inside).abs().clamp(max=600).expm1().copysign(coordinate - inside)
+        beyond = ((coordinate - inside).abs() / EASE).clamp(max=600)
+        return inside + EASE * beyond.expm1().copysign(coordinate - inside)
 
 
 class ContinuousAxis(Axis):

@@ -18,7 +18,9 @@ class Conditional:
         self, encoder: Encoder, own: list[tuple[Factors, int]], features: Tensor, dtype: torch.dtype
     ) -> None:
         self.encoder, self.outcomes = encoder, encoder.outcomes
-        self.probabilities = features.new_ones(1, features.shape[1])
+        # Without networks, the marginal has all the weight.
+        self.probabilities, self.doubt = encoder.log_frequencies.exp()[:, None].expand(-1, features.shape[1]), 1.0
+        self.weights = self.locations = self.scales = features.new_ones(VIEWS, 1, features.shape[1])
         for factors, part in own:
             chosen = torch.arange(factors.members, device=features.device) + part * factors.members
             inputs, doubt = features[: factors.inputs].to(dtype).T, factors.doubt[part].item()

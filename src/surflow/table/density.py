@@ -15,6 +15,7 @@ from ..training import Rows, Task
 from .conditional import Conditional
 from .encoder import ONE_HOT_LIMIT, Encoded, Encoder
 from .factors import BodyFactors, Factors, OutcomeFactors, Size
+from .line import Line
 from .outcomes import BODY
 
 MIN_DOUBT = 1e-4  # the marginal's least weight, which limits what one wild row can cost
@@ -28,7 +29,8 @@ class Table(Density):
         order: the columns' positions, in the order in which they are modelled.
         hidden, depth: the width and the hidden layers of each factor's network.
         components: logistic components in each mixture; an even number.
-        members: networks for each factor, whose distributions are averaged.
+        members: networks for each mixture, whose distributions are averaged. With 0, columns are independent.
+        outcome_members: the same for the softmax factors, which overfit sooner and are at most 32 wide.
         waves: frequencies of sines of each lattice column, as further inputs that resolve fine structure.
     """
 
@@ -44,24 +46,24 @@ class Table(Density):
         depth: int = 2,
         components: int = 16,
         members: int = 1,
+        outcome_members: int = 1,
         waves: Sequence[float] = (),
     ) -> None:
         super().__init__()
         self.order = list(order or ())
         self.size, self.components, self.waves = Size(hidden, depth, members), components, waves
+        self.outcome_size = Size(min(hidden, 32), depth, outcome_members)
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
     def build(self, space: Space, context: Space | None) -> None:
         if not isinstance(space, Record) or not isinstance(context, Record | None):
             raise SurflowError(f"it models the rows of a table, not {space}.")
         self.order = self.order or list(range(space.size))
-        self.given, self.width, encoders = nn.ModuleList(), 0, {}
-        for column in context.columns if context else ():
-            self.given.append(Encoder(column, self.width, self.waves))
-            self.width += self.given[-1].width
-        for j in self.order:
-            encoders[j] = Encoder(space.columns[j], self.width, self.waves)
-            self.width += encoders[j].width
+        chain: list[Encoder] = []
+        for column in [*(context.columns if context else ()), *(space.columns[j] for j in self.order)]:
+            chain.append(Encoder(column, chain[-1] if chain else None, self.waves))
+        self.given, self.width = nn.ModuleList(chain[: -space.size]), chain[-1].start + chain[-1].width
+        encoders = dict(zip(self.order, chain[-space.size :], strict=True))
         self.encoders = nn.ModuleList(encoders[j] for j in range(space.size))
 
         kinds: dict[tuple[str, int], list[int]] = {}
@@ -71,13 +73,15 @@ class Table(Density):
             if encoder.outcomes.numeric:
                 kinds.setdefault(("body", encoder.axis.circular), []).append(j)
         self.factors = nn.ModuleList()
-        for (kind, circular), group in kinds.items():
-            common = group, [encoders[j].start for j in group], self.size
+        for (kind, circular), group in kinds.items() if self.size.members else ():
+            common = group, [encoders[j].start for j in group]
             if kind == "body":
                 components = min(self.components, 8) if circular else self.components
-                self.factors.append(BodyFactors(*common, components, bool(circular)))
+                self.factors.append(BodyFactors(*common, self.size, components, bool(circular)))
             else:
-                self.factors.append(OutcomeFactors(*common, [encoders[j].outcomes.learned for j in group]))
+                self.factors.append(
+                    OutcomeFactors(*common, self.outcome_size, [encoders[j].outcomes.learned for j in group])
+                )
 
     @property
     def accounts(self) -> list[Account]:
@@ -88,6 +92,8 @@ class Table(Density):
 
     def terms(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         rows = x.reshape(-1, x.shape[-1]).T.contiguous()
+        if not self.factors:
+            return self.terms_alone(x)
         features = self.blank_features(x.shape[:-1], context)
         encoded = {j: self.encoders[j].encode(rows[j], features) for j in self.order}
         inputs = features.T.to(self._like.dtype, memory_format=torch.contiguous_format)
@@ -106,6 +112,12 @@ class Table(Density):
         ]
         return torch.stack(terms).reshape(len(terms), *x.shape[:-1])
 
+    def terms_alone(self, x: Tensor) -> Tensor:
+        """The terms if each column followed its marginal."""
+        rows = x.reshape(-1, x.shape[-1]).T.contiguous()
+        terms = [encoder.score_alone(values) for encoder, values in zip(self.encoders, rows, strict=True)]
+        return torch.stack(terms).reshape(len(terms), *x.shape[:-1])
+
     @torch.no_grad()
     def sample(self, n: int | tuple[int, ...], context: Tensor | None = None) -> Tensor:
         batch = batch_shape(n, context)
@@ -114,6 +126,23 @@ class Table(Density):
             columns[j] = self.conditional(j, features).sample()
             self.encoders[j].encode(columns[j], features)
         return torch.stack([columns[j] for j in range(len(columns))], -1).reshape(*batch, len(columns))
+
+    @torch.no_grad()
+    def gaussianize(self, x: Tensor, context: Tensor | None) -> Tensor:
+        features, z = self.blank_features(x.shape[:-1], context), torch.empty_like(x)
+        for j in self.order:
+            values = x[:, j].contiguous()
+            z[:, j] = Line(self.conditional(j, features, precise=True)).score(values)
+            self.encoders[j].encode(values, features)
+        return z
+
+    @torch.no_grad()
+    def degaussianize(self, z: Tensor, context: Tensor | None) -> Tensor:
+        features, x = self.blank_features(z.shape[:-1], context), torch.empty_like(z)
+        for j in self.order:
+            x[:, j] = values = Line(self.conditional(j, features, precise=True)).value(z[:, j])
+            self.encoders[j].encode(values, features)
+        return x
 
     def blank_features(self, batch: Sequence[int], context: Tensor | None) -> Tensor:
         """Room for the (features, rows) of a batch, with those of the given columns filled in."""

@@ -44,11 +44,16 @@ class Encoder(Precise):
     slopes: Tensor  # (views, earlier features)
     levels: Tensor  # (views, 1)
     spreads: Tensor  # (views, 1)
+    reach: Tensor  # (2, views, 1): the least and the greatest prediction
     typical_log_mass: Tensor
 
-    def __init__(self, column: ColumnInfo, start: int, waves: Sequence[float]) -> None:
+    def __init__(self, column: ColumnInfo, before: "Encoder | None", waves: Sequence[float]) -> None:
         super().__init__()
-        self.column, self.start, self.outcomes = column, start, Outcomes(column)
+        self.column, self.outcomes = column, Outcomes(column)
+        self.start = start = before.start + before.width if before else 0
+        # Where the latest numeric column keeps its feature for the errors so far, and how many those are.
+        self.errors_before: tuple[int, int] = before.errors if before else (0, 0)
+        self.errors = self.errors_before
         learned = self.outcomes.learned
         self.keep("log_frequencies", [-math.log(learned)] * learned)
         self.width = 0 if learned == 1 else min(learned, ONE_HOT_LIMIT) + CODE_LENGTH * (learned > ONE_HOT_LIMIT)
@@ -59,11 +64,13 @@ class Encoder(Precise):
         self.keep("slopes", torch.zeros(VIEWS, start))
         self.keep("levels", torch.zeros(VIEWS, 1))
         self.keep("spreads", torch.ones(VIEWS, 1))
+        self.keep("reach", torch.zeros(2, VIEWS, 1))
         self.keep("typical_log_mass", 0)
         cells = self.axis.last - self.axis.first + 1 if isinstance(self.axis, LatticeAxis) else math.inf
         self.own_cells = int(cells) if cells <= SMALL_LATTICE else 0
         self.waves = waves if column.step and not self.own_cells else ()
-        self.width += 4 + bool(column.step) + self.own_cells + 2 * len(self.waves)
+        self.errors = start + 2, self.errors_before[1] + 1
+        self.width += 5 + bool(column.step) + self.own_cells + 2 * len(self.waves)
 
     def fit(self, x: Tensor, features: Tensor, weights: Tensor, training: int) -> Encoded:
         """Fit to the first `training` rows, with the others held out, and encode them all.
@@ -88,6 +95,9 @@ class Encoder(Precise):
         self.typical_log_mass = shares(weights[rows], x[rows]) @ log_marginal[rows]
         if not self.axis.circular:
             self.slopes, self.levels, self.spreads = regress(centres, features[: self.start], weights, rows, held)
+            # Predictors that agreed in every training row may have huge slopes, and a new row may part them.
+            low, high = centres[:, rows].aminmax(dim=1, keepdim=True)
+            self.reach = torch.stack([low - (high - low) / 2, high + (high - low) / 2])
             if self.column.step:  # a spread under a cell's width means nothing
                 narrowest = self.axis.frame[1].reciprocal() / 4
                 self.spreads = self.spreads.clamp(min=narrowest)
@@ -115,14 +125,19 @@ class Encoder(Precise):
         prediction = self.predict(features) / self.spreads
         cells[:2] -= prediction
 
-        own[2:] = each_row(self._features(values, codes, centres, log_marginal))
+        own[3:] = each_row(self._features(values, codes, centres, log_marginal))
         codes, centre = each_row(codes), each_row(centres[0] / self.spreads[0])
         if self.axis.circular:
             own[0], own[1] = (2 * math.pi * centre).cos(), (2 * math.pi * centre).sin()
         else:  # the prediction's error tells later columns how regular this row is
-            error = centre - prediction[0]
+            error = (centre - prediction[0]).clamp(-30, 30)
             own[0], own[1] = error.abs().log1p().copysign(error), (error.square() + 0.003).log() / 2 + 0.7
         own[:2] *= codes == BODY
+        # A row's errors tend to be all large or all small, so their mean square so far is a feature too.
+        (previous, count), log_square = self.errors_before, 2 * own[1] - 1.4
+        if count:
+            log_square = (log_square.exp() + count * features[previous].exp()).log() - math.log(count + 1)
+        own[2] = log_square
         return Encoded(codes, cells.clamp(-FAR, FAR), each_row(stretch), each_row(log_marginal))
 
     def _features(self, x: Tensor, codes: Tensor, centres: Tensor, log_marginal: Tensor) -> Tensor:
@@ -131,7 +146,7 @@ class Encoder(Precise):
             features = [wave(4 * math.pi * centres[0]) * body for wave in (torch.cos, torch.sin)]
         else:  # a standard logistic deviates by 1.8
             features = [
-                self.axis.linear(x).nan_to_num(0).clamp(-30, 30),
+                self.axis.linear(x).nan_to_num(0).clamp(-15, 15),
                 (centres[1] / 1.8).clamp(-8, 8) * body,
             ]
         if self.column.step:  # tells a round reading from a precise one
@@ -145,7 +160,8 @@ class Encoder(Precise):
         return torch.cat(inputs)
 
     def predict(self, features: Tensor) -> Tensor:
-        return torch.stack([features[: self.start].T @ slopes for slopes in self.slopes]) + self.levels
+        linear = torch.stack([features[: self.start].T @ slopes for slopes in self.slopes])
+        return (linear + self.levels).clamp(*self.reach)
 
     def views(self, x: Tensor, codes: Tensor, log_kept: Tensor | None = None) -> tuple[Cell, Tensor, Tensor]:
         """The cells and their centres in both views, and their log masses under the marginal."""

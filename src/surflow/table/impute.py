@@ -3,20 +3,28 @@
 import torch
 from torch import Tensor
 
+from ..core import Density
 from .density import Table
 
 ROWS_AT_ONCE = 2**14
 
 
 @torch.no_grad()
-def impute(table: Table, x: Tensor, context: Tensor | None, n: int, k: int) -> tuple[Tensor, Tensor]:
-    """n completions of each row, (n, rows, columns), chosen from k proposals; and their effective number."""
+def impute(
+    table: Table, density: Density, x: Tensor, context: Tensor | None, n: int, k: int
+) -> tuple[Tensor, Tensor]:
+    """n completions of each row, (n, rows, columns), chosen from k proposals; and their effective number.
+
+    The table proposes, and the density, which may be the same, decides.
+    """
     filled, effective = x.repeat(n, 1, 1), x.new_full((len(x),), k)
     for rows in x.isnan().any(1).nonzero()[:, 0].split(max(1, ROWS_AT_ONCE // k)):
         if not len(rows):
             break
         given = None if context is None else context[rows].repeat_interleave(k, 0)
         proposals, log_weights = _propose(table, x[rows].repeat_interleave(k, 0), given)
+        if density is not table:
+            log_weights += density.log_prob(proposals, given) - table.log_prob(proposals, given)
         weights = log_weights.view(-1, k).softmax(1)
         effective[rows] = 1 / weights.square().sum(1)
         chosen = (

@@ -6,7 +6,7 @@ from torch import Tensor
 from ..stats import moments, shares
 
 MAX_ROWS, MAX_PREDICTORS = 8000, 64
-RIDGES = [1e-10, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e9]
+RIDGES = [1e-10, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e9]
 MIN_SPREAD = 1e-5  # keeps the score of a column that others determine finite
 
 

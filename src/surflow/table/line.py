@@ -1,4 +1,4 @@
-"""Rows to independent normal scores and back, through each column's conditional CDF.
+"""A column's values to normal scores and back, through its conditional CDF.
 
 A discrete value becomes a uniform draw between the CDF's values at its two edges. Every mass is summed from
 the nearer end of the distribution, so the far tails keep their digits.
@@ -10,40 +10,20 @@ import torch
 from torch import Tensor
 
 from .conditional import Conditional
-from .density import Table
 from .outcomes import BODY
 
 # A reserve's share of the scores: enough to bring its values back, too little for noise ever to land there.
 SLIVER = 1e-10
 
 
-@torch.no_grad()
-def gaussianize(table: Table, x: Tensor, context: Tensor | None) -> Tensor:
-    features, z = table.blank_features(x.shape[:-1], context), torch.empty_like(x)
-    for j in table.order:
-        values = x[:, j].contiguous()
-        z[:, j] = _Line(table.conditional(j, features, precise=True)).score(values)
-        table.encoders[j].encode(values, features)
-    return z
-
-
-@torch.no_grad()
-def degaussianize(table: Table, z: Tensor, context: Tensor | None) -> Tensor:
-    features, x = table.blank_features(z.shape[:-1], context), torch.empty_like(z)
-    for j in table.order:
-        x[:, j] = values = _Line(table.conditional(j, features, precise=True)).value(z[:, j])
-        table.encoders[j].encode(values, features)
-    return x
-
-
-class _Line:
+class Line:
     """A column's outcomes laid out in order: atoms at their values, gaps at the median, the body in between."""
 
-    def __init__(self, conditional: Conditional) -> None:
+    def __init__(self, conditional: Conditional, sliver: float = SLIVER) -> None:
         self.conditional, self.encoder, self.outcomes = conditional, conditional.encoder, conditional.outcomes
         learned = conditional.probabilities
         masses = torch.cat(
-            [learned, learned.new_full((self.outcomes.count - len(learned), learned.shape[1]), SLIVER)]
+            [learned, learned.new_full((self.outcomes.count - len(learned), learned.shape[1]), sliver)]
         )
         masses = masses / masses.sum(0)
         places = self._places(masses)

@@ -1,0 +1,161 @@
+"""RBIG, Gaussianization flows and spline coupling flows, on a table's rows."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from .. import maps
+from ..core import Layer, build_once
+from ..densities import Normal
+from ..flow import Flow
+from ..layers import Coupling, Householder, Linear, Marginal, Permutation, Rotation
+from ..spaces import Real
+from ..stats import shares
+from ..table.bridge import Bridge, Marginals
+from ..training import Rows, Settings, Task
+from .problem import Problem
+
+NOISY_ROWS, MAX_COPIES = 50_000, 16  # discrete rows are repeated with fresh noise, up to both limits
+FINE_LATTICE = 800  # distinct values, from which on uniform noise does as well as any
+TRIAL_BLOCKS, PATIENCE, MIN_GAIN = 3, 5, 2e-3
+MAX_GROWN, MAX_TRAINED, COUPLINGS = 100, 8, 6  # blocks
+
+
+def rbig(problem: Problem) -> Flow:
+    """Layers fitted one after another, without gradients, for as long as held-out rows gain."""
+    lifted = _Lifted(problem)
+    stack = lifted.gaussianizing(lambda: [Rotation("ica"), _marginal(problem)], MAX_GROWN, problem.within(0.9))
+    return lifted.model(stack.best_layers)
+
+
+def gaussianization(problem: Problem) -> Flow:
+    """The same stack, started in the same way and then trained as a whole."""
+
+    def block() -> list[Layer]:
+        return [Householder(start="ica"), _marginal(problem, hidden=(32,))]
+
+    lifted = _Lifted(problem)
+    layers = lifted.gaussianizing(block, MAX_TRAINED, problem.within(0.25)).best_layers
+    # Training can use more blocks than growing could. On normal data, a new one is close to the identity.
+    while sum(isinstance(layer, Householder) for layer in layers) < min(MAX_TRAINED, problem.training**0.5 / 10):
+        layers += block()
+    return lifted.trained(layers, learning_rate=5e-3)
+
+
+def spline(problem: Problem) -> Flow:
+    """Spline couplings, on data that has been whitened and given normal marginals."""
+    lifted = _Lifted(problem)
+    layers = lifted.gaussianizing(lambda: [Rotation("ica"), _marginal(problem)], 1, problem).best_layers
+    width = 128 if problem.training > 5000 else 32
+    for number in range(COUPLINGS):
+        if number % 2 == 0 and number > 0:
+            layers += [Permutation("random"), Linear()]
+        layers.append(Coupling(maps.Spline(), (width, width), swap=number % 2 == 1))
+    return lifted.trained(layers, learning_rate=2e-3)
+
+
+def _marginal(problem: Problem, hidden: tuple[int, ...] | None = None) -> Marginal:
+    return Marginal(maps.LogisticMixture(8 if problem.training > 1000 else 4), hidden, linear_tails=True)
+
+
+class _Stack:
+    """Layers fitted so far, the data that comes out of them, and the best held-out score on the way."""
+
+    def __init__(self, lifted: "_Lifted") -> None:
+        self.lifted, self.z, self.term = lifted, lifted.y, 0.0
+        self.layers: list[Layer] = []
+        self.best_layers: list[Layer] = []
+        self.best, self.idle = -math.inf, 0
+
+    @torch.no_grad()
+    def add(self, *layers: Layer) -> "_Stack":
+        data, n = self.lifted, self.lifted.training
+        share = shares(data.weights[n:], self.z[n:])
+        for layer in layers:
+            build_once(layer, data.space, data.context_space)
+            layer.to(self.z.device).initialize(
+                self.z[:n], None if data.context is None else data.context[:n], data.weights[:n]
+            )
+            self.z, term = layer.encode(self.z, data.context)
+            self.term += (share @ term[n:]).item()
+        self.layers += layers
+        score = self.term - (share @ self.z[n:].square().sum(1)).item() / 2
+        self.idle = 0 if score > self.best + MIN_GAIN else self.idle + 1
+        if score > self.best or not self.best_layers:
+            self.best, self.best_layers = score, list(self.layers)
+        return self
+
+
+class _Lifted:
+    """The problem's rows as real vectors. The first `training` are for training."""
+
+    @torch.no_grad()
+    def __init__(self, problem: Problem) -> None:
+        x, n, self.problem = problem.x, problem.training, problem
+        self.marginals = Marginals(_plain_columns(problem))
+        build_once(self.marginals, problem.space, problem.given)
+        self.marginals.to(x.device).prepare(x, problem.context, problem.weights, n)
+        copies = 1 if problem.space.measure == "density" else max(1, min(MAX_COPIES, NOISY_ROWS // n))
+        everyone = torch.arange(len(x), device=x.device)
+        rows = torch.cat([everyone[:n].repeat(copies), everyone[n:].repeat(min(copies, 4))])
+        self.y, self.weights, self.training = (
+            self.marginals.lift(x[rows])[0].float(),
+            problem.weights[rows],
+            n * copies,
+        )
+        features = self.marginals.features((len(x),), problem.context)
+        self.context = None if features is None else features[rows].float()
+        self.space = Real(x.shape[1])
+        self.context_space = None if features is None else Real(features.shape[1])
+
+    def gaussianizing(self, block: Callable[[], list[Layer]], most: int, allowed: Problem) -> _Stack:
+        """A stack of blocks, each on whitened data, from the better of two starts.
+
+        Skewed columns want their marginals fitted first, but that would bend a linear mixture of sources.
+        """
+
+        def grown(stack: _Stack, blocks: int) -> _Stack:
+            for number in range(blocks):
+                if stack.idle >= PATIENCE or time.monotonic() > allowed.deadline:
+                    break
+                stack.add(*([] if isinstance(stack.layers[-1], Linear) else [Linear()]), *block())
+                if allowed.progress:
+                    allowed.progress(number / most, stack.best)
+            return stack
+
+        starts = _Stack(self).add(Linear()), _Stack(self).add(_marginal(self.problem), Linear())
+        trials = [grown(stack, min(TRIAL_BLOCKS, most)) for stack in starts]
+        return grown(max(trials, key=lambda stack: stack.best), most - TRIAL_BLOCKS)
+
+    def model(self, layers: Sequence[Layer]) -> Flow:
+        flow = Flow(self.space, layers, Normal(), self.context_space)
+        return Flow(self.problem.space, [], Bridge(self.marginals, flow), self.problem.given).to(self.y.device)
+
+    def trained(self, layers: Sequence[Layer], learning_rate: float) -> Flow:
+        model, tensors = self.model(layers), [t.contiguous() for t in (self.y, self.context) if t is not None]
+        assert isinstance(model.base, Bridge)
+        rows, held_out = (
+            Rows(tuple(tensor[part] for tensor in tensors), self.weights[part])
+            for part in (slice(self.training), slice(self.training, None))
+        )
+        distinct = self.problem.training  # copies of a row add noise, but nothing more to learn
+        settings = Settings(min(512, max(64, distinct // 8)), learning_rate, epoch=distinct)
+        self.problem.train(model, [Task(model.base.flow, _score, rows, held_out)], settings, steps=2000)
+        return model
+
+
+def _score(flow: Flow, parts: Tensor | None, y: Tensor, context: Tensor | None = None) -> Tensor:
+    return flow.log_prob(y, context)[None]
+
+
+def _plain_columns(problem: Problem) -> list[bool]:
+    plain = []
+    for column, x in zip(problem.space.columns, problem.x[: problem.training].T, strict=True):
+        simple = not (column.labels or column.period or column.atoms or column.missing)
+        if simple and column.step:
+            simple = column.bounds == (None, None) and len(x.unique()) >= min(FINE_LATTICE, len(x) / 4)
+        plain.append(simple)
+    return plain

@@ -1,0 +1,56 @@
+"""What a recipe is given, and how it keeps to the time allowed."""
+
+import math
+import time
+import warnings
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..errors import SurflowWarning
+from ..flow import Flow
+from ..spaces import Record
+from ..training import Progress, Settings, Task, optimize
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is to be fitted. The first `training` rows are for training, and the others are held out."""
+
+    space: Record
+    given: Record | None
+    x: Tensor
+    context: Tensor | None
+    weights: Tensor
+    training: int
+    deadline: float = math.inf
+    progress: Progress | None = None
+
+    def held_out(self) -> tuple[Tensor, Tensor | None, Tensor]:
+        rows = slice(self.training, None)
+        return self.x[rows], None if self.context is None else self.context[rows], self.weights[rows]
+
+    def within(self, share: float) -> "Problem":
+        """The same problem, with this share of the time that is left."""
+        now = time.monotonic()
+        return replace(self, deadline=now + share * (self.deadline - now))
+
+    def train(self, flow: Flow, tasks: list[Task], settings: Settings, steps: float, trial: bool = False) -> None:
+        """Train for at most `steps`; or, given a deadline, until just enough time is left to finish the fit."""
+        deadline = self.deadline
+        if deadline < math.inf:
+            deadline -= min(4 * self._seconds_to_score(flow), (deadline - time.monotonic()) / 2)
+            steps = steps if trial else math.inf
+        if not optimize(tasks, replace(settings, steps=steps, deadline=deadline), self.progress) and not trial:
+            message = "The time limit passed before training began, so the model has only its first fit."
+            warnings.warn(message, SurflowWarning, stacklevel=2)
+
+    @torch.no_grad()
+    def _seconds_to_score(self, flow: Flow) -> float:
+        """An estimate for the held-out rows. The first run is not counted, since it may compile kernels."""
+        x, context, _ = self.held_out()
+        for rows in (slice(1), slice(2000)):
+            start = time.monotonic()
+            flow.log_prob(x[rows], None if context is None else context[rows], seed=0)
+        return (time.monotonic() - start) * max(1, len(x) / 2000)

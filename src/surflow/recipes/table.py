@@ -1,0 +1,66 @@
+"""The sizes, order and training of the exact table model."""
+
+import math
+import time
+
+import torch
+
+from ..flow import Flow
+from ..table.density import Table
+from ..training import Settings
+from .problem import Problem
+
+MANY_ROWS, MANY_COLUMNS = 8000, 30
+
+
+def autoregressive(problem: Problem) -> Flow:
+    """The exact table model. Few rows leave time for a choice of order and for several networks a column."""
+    rows, columns = problem.training, problem.space.size
+    if columns > MANY_COLUMNS:
+        return _trained(problem, Table(hidden=32, components=16))
+    if rows > MANY_ROWS:
+        return _trained(problem, Table(hidden=64, components=32, outcome_members=3, waves=(3, 7)))
+    orders = _orders(problem)
+    if len(orders) > 1:
+        x, context, weights = problem.held_out()
+        scores = {}
+        for order in orders:
+            trial = _trained(problem.within(0.1), Table(order, components=8), steps=400)
+            scores[order] = (trial.log_prob(x, context).detach() @ weights).item()
+            if time.monotonic() > problem.within(0.5).deadline - 2:
+                break
+        orders = [max(scores, key=scores.__getitem__)]
+    return _trained(problem, Table(orders[0], hidden=32, components=12, members=4, outcome_members=4))
+
+
+def quick_table(problem: Problem) -> Flow:
+    """A small model, for estimates that need many fits."""
+    # Strong decay keeps mixtures from overfitting few rows, but would keep a softmax from ever being sure.
+    decay = 0.1 if all(column.labels for column in problem.space.columns) else min(1, 7000 / problem.training)
+    return _trained(problem, Table(hidden=32, components=8), max(1500, problem.training / 50), decay)
+
+
+def _trained(problem: Problem, table: Table, steps: float | None = None, weight_decay: float = 0.1) -> Flow:
+    flow = Flow(problem.space, [], table, problem.given).to(problem.x.device)
+    tasks = table.prepare(problem.x, problem.context, problem.weights, problem.training)
+    batch_size = 384 if problem.training > MANY_ROWS else 128
+    if tasks:
+        settings = Settings(batch_size, learning_rate=1e-2, weight_decay=weight_decay)
+        problem.train(
+            flow, tasks, settings, steps or max(6000, 10 * problem.training / batch_size), trial=bool(steps)
+        )
+    table.set_doubts(*problem.held_out())
+    return flow
+
+
+def _orders(problem: Problem) -> list[tuple[int, ...]]:
+    """The columns as they come, which is often cause before effect; coarse ones first; and fine ones first."""
+    entropies = []
+    for column, x in zip(problem.space.columns, problem.x[: problem.training].T, strict=True):
+        groups = x.nan_to_num(math.inf).unique(return_inverse=True)[1]
+        masses = torch.bincount(groups, problem.weights[: problem.training])
+        entropy = round(torch.special.entr(masses / masses.sum()).sum().item(), 9)
+        entropies.append(entropy if column.measure == "mass" else math.inf)
+    given = tuple(range(len(entropies)))
+    by_entropy = (tuple(sorted(given, key=entropies.__getitem__, reverse=down)) for down in (False, True))
+    return list(dict.fromkeys([given, *by_entropy]))

@@ -1,0 +1,172 @@
+"""The promises that every registered class keeps. A class without an example here fails."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import surflow as sf
+from surflow import Flow, densities, layers, maps, spaces
+from surflow.registry import REGISTRY, describe
+
+MAPS = {"affine": maps.Affine(), "mixture": maps.LogisticMixture(4), "spline": maps.Spline()}
+PLANE = spaces.Real(2)
+
+
+def deep():
+    return [
+        layer
+        for _ in range(8)
+        for layer in (layers.Householder(start="ica"), layers.Marginal(MAPS["mixture"], linear_tails=True))
+    ]
+
+
+# Each example is a space of two coordinates, and a function that makes layers for it.
+EXAMPLES = {
+    **{f"marginal {name}": (PLANE, lambda m=m: [layers.Marginal(m, (8,))]) for name, m in MAPS.items()},
+    **{
+        f"coupling {name}": (PLANE, lambda m=m: [layers.Coupling(m, (8,)), layers.Coupling(m, (8,), swap=True)])
+        for name, m in MAPS.items()
+    },
+    **{
+        f"autoregressive {name}": (PLANE, lambda m=m: [layers.Autoregressive(m, (8, 8))])
+        for name, m in MAPS.items()
+    },
+    **{kind: (PLANE, lambda kind=kind: [layers.Rotation(kind)]) for kind in ("pca", "ica", "random")},
+    "linear": (PLANE, lambda: [layers.Linear(), layers.Permutation(), layers.Householder(1), layers.Linear()]),
+    "deep": (PLANE, deep),
+    "linear tails": (PLANE, lambda: [layers.Marginal(MAPS["mixture"], (8,), linear_tails=True)]),
+    "half-line": (spaces.Positive(2), lambda: [layers.Unbound()]),
+    "interval": (spaces.Interval(2, -1, 3), lambda: [layers.Unbound(), layers.Marginal(MAPS["affine"])]),
+}
+STATES = ["untrained", "fitted and disturbed", "with a context"]
+every_flow = pytest.mark.parametrize("name", EXAMPLES)
+every_state = pytest.mark.parametrize("state", STATES)
+
+
+def from_line(space, y):
+    """A point of the space for each point of the plane, and the log of that map's Jacobian."""
+    if isinstance(space, spaces.Positive):
+        return y.exp(), y.sum(-1)
+    if isinstance(space, spaces.Interval):
+        length = space.upper - space.lower
+        return space.lower + length * y.sigmoid(), (length * y.sigmoid() * (-y).sigmoid()).log().sum(-1)
+    return y, torch.zeros(y.shape[:-1])
+
+
+def make(name, state="fitted and disturbed"):
+    """A flow, and the context to call it with."""
+    space, stack = EXAMPLES[name]
+    context = torch.randn(3) if state == "with a context" else None
+    flow = Flow(space, stack(), densities.Normal(0.2, 1.1), context=0 if context is None else 3)
+    if state != "untrained":
+        y = torch.randn(2000, 2)
+        y[:, 1] = 0.6 * y[:, 1] + 0.3 * y[:, 0] ** 2
+        flow.initialize(from_line(space, y)[0], None if context is None else torch.randn(2000, 3))
+        with torch.no_grad():
+            for parameter in flow.parameters():
+                parameter += torch.randn_like(parameter) * (0.03 if name == "deep" else 0.1)
+    return flow, context
+
+
+def classes_in(description):
+    if isinstance(description, dict):
+        return {description["class"]}.union(*map(classes_in, description["settings"].values()))
+    return set().union(*map(classes_in, description)) if isinstance(description, list) else set()
+
+
+def test_every_registered_class_has_an_example(model, rng):
+    # Models of tables keep their promises in test_table_probabilities.py and test_flow_methods.py.
+    fitted = [model, sf.fit(rng.normal(size=30), method="rbig")]
+    examples = [make(name, "untrained")[0] for name in EXAMPLES] + fitted
+    assert set().union(*(classes_in(describe(example)) for example in examples)) == set(REGISTRY)
+
+
+@every_flow
+@every_state
+def test_the_mass_is_one_and_samples_follow_it(name, state):
+    flow, context = make(name, state)
+    edges = torch.linspace(-3.4, 3.4, 501)
+    middles = (edges[1:] + edges[:-1]) / 2
+    x, log_jacobian = from_line(flow.space, torch.cartesian_prod(middles.sinh(), middles.sinh()))
+    areas = torch.outer(edges.sinh().diff(), edges.sinh().diff())
+    with torch.no_grad():
+        masses = (flow.log_prob(x, context) + log_jacobian).exp().view(500, 500) * areas
+        samples = flow.sample(20_000, context)
+    # A disturbed stack may have tails that no grid can cover. The samples that land there account for them.
+    borders = from_line(flow.space, edges.sinh()[:, None].double())[0][:, 0]
+    inside = ((samples >= borders[0]) & (samples <= borders[-1])).all(1)
+    beyond = 1 - inside.double().mean().item()
+    assert beyond < 0.1
+    assert masses.sum().item() + beyond == pytest.approx(1, abs=2e-3 + 3 * (beyond / 20_000) ** 0.5)
+    for axis in (0, 1):
+        cdf = masses.sum(1 - axis).cumsum(0) / masses.sum()
+        assert stats.kstest(samples[inside, axis], lambda x, cdf=cdf: np.interp(x, borders[1:], cdf)).pvalue > 1e-4
+
+
+@every_flow
+@every_state
+def test_the_term_is_the_log_determinant_far_into_the_tails(name, state):
+    flow, context = make(name, state)
+    flow = flow.double()
+    distances = [1, 10, 100, 1e6] if flow.space == PLANE else [1, 3, 9]
+    if "affine" in name and "marginal" not in name:
+        distances = distances[:3]  # a shift that grows with the input leaves no digits for autodiff's determinant
+    for distance in distances:
+        for sign in (1, -1):
+            x = from_line(flow.space, sign * distance * torch.tensor([1.0, -0.7], dtype=torch.float64))[0]
+            jacobian = torch.autograd.functional.jacobian(lambda x: flow.encode(x, context)[0], x)
+            assert flow.encode(x, context)[1].item() == pytest.approx(jacobian.slogdet()[1].item(), abs=1e-5)
+
+
+@every_flow
+@every_state
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-3), (torch.float64, 1e-8)])
+def test_a_round_trip_with_extra_batch_axes(name, state, dtype, tolerance):
+    flow, context = make(name, state)
+    x = flow.to(dtype).sample((3, 50), context).detach()
+    z, term = flow.encode(x, context)
+    assert (x.dtype, x.shape, term.shape) == (dtype, (3, 50, 2), (3, 50))
+    torch.testing.assert_close(flow.decode(z, context), x, atol=tolerance, rtol=tolerance)
+    torch.testing.assert_close(flow.log_prob(x[1, 7], context), flow.log_prob(x, context)[1, 7], atol=1e-4, rtol=0)
+
+
+@every_flow
+def test_the_ledger_adds_up_and_float32_agrees_with_float64(name):
+    flow, _ = make(name)
+    x = flow.sample(200).detach()
+    ledger, precise = flow.ledger(x, k=8), copy.deepcopy(flow).double().log_prob(x)
+    assert (ledger.status, ledger.measure, len(ledger.terms)) == ("exact", "density", len(flow.layers) + 1)
+    assert sum(term.value for term in ledger.terms) == pytest.approx(precise.mean().item(), abs=1e-5)
+    torch.testing.assert_close(flow.log_prob(x).double(), precise, atol=2e-4, rtol=0)
+
+
+@every_flow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_saving_pickling_and_sampling_change_nothing(name, dtype, tmp_path):
+    flow, context = make(name, "with a context")
+    x = flow.to(dtype).sample(20, context).detach()
+    scores = flow.log_prob(x, context)
+    flow.save(tmp_path / "flow.surflow")
+    assert flow.sample(0, context).shape == (0, 2) and flow.log_prob(x[:0], context).shape == (0,)
+    for other in (flow, sf.load(tmp_path / "flow.surflow").train(), pickle.loads(pickle.dumps(flow))):
+        assert torch.equal(other.log_prob(x, context), scores)
+        assert other.sample(1, context).dtype == dtype
+
+
+@every_flow
+def test_a_sample_is_differentiable_by_its_context_and_the_parameters(name):
+    flow, context = make(name, "with a context")
+    z, precise = torch.randn(5, 2), copy.deepcopy(flow).double()
+    if not list(flow.parameters()):
+        assert torch.autograd.gradcheck(lambda z: precise.decode(z, context), z.double().requires_grad_())
+        return
+    assert torch.autograd.gradcheck(
+        precise.decode, (z.double().requires_grad_(), context.double().requires_grad_())
+    )
+    found, wanted = (torch.autograd.grad(f.decode(z, context).sum(), list(f.parameters())) for f in (flow, precise))
+    for one, other in zip(found, wanted, strict=True):
+        torch.testing.assert_close(one.double(), other, atol=2e-3, rtol=2e-3)
