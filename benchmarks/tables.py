@@ -10,6 +10,7 @@ import zuko
 from common import in_new_process, peak_megabytes, race, row, run, timed, train_peer
 
 import surflow as sf
+from surflow.kernels.cells import log_cell_mass
 from surflow.kernels.dispatch import twins_only
 from surflow.training import Settings, Trainer
 
@@ -115,6 +116,14 @@ def race_on(columns, train):
 
 
 def speed(folder):
+    mixture = torch.randn(11, 3, 32, 384, requires_grad=True)
+    cells = torch.tensor([0.2, 0.3, 0.1]).view(1, 3, 1, 1).repeat(11, 1, 2, 384)
+
+    def masses():
+        torch.autograd.grad(log_cell_mass(mixture, cells).sum(), mixture)
+
+    alone = race({"kernel": masses, "twin": twins_only()(masses)})
+    row("cell masses alone, value and gradient (ms)", *(f"{name} {t * 1e3:.2f}" for name, t in alone.items()))
     row("table", "step, kernels (ms)", "step, twins (ms)", "ratio", "rows/s scored", "zuko NSF rows/s")
     for name, columns, train, _ in tables(folder):
         step, rate = race_on(columns, train)

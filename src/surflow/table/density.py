@@ -159,12 +159,6 @@ class Table(Density):
         return Conditional(self.encoders[j], own, features, torch.float64 if precise else self._like.dtype)
 
     @torch.no_grad()
-    def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
-        order = torch.randperm(len(x), device=x.device)
-        weights = x.new_ones(len(x)) if weights is None else weights.to(x)
-        self.prepare(x[order], None if context is None else context[order], weights[order], len(x) * 9 // 10)
-
-    @torch.no_grad()
     def prepare(self, x: Tensor, context: Tensor | None, weights: Tensor, training: int) -> list[Task]:
         """Fit the encoders to the first `training` rows, holding out the others, and set the networks' tasks."""
         features, encoded = x.new_zeros(max(self.width, 1), len(x)), {}

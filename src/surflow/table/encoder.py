@@ -40,6 +40,9 @@ class Encoder(Precise):
     relations are simple, and on its curve's scale, where skew and heaping are.
     """
 
+    start: int  # of its own features, among all the columns'
+    width: int
+    errors: tuple[int, int]
     log_frequencies: Tensor
     slopes: Tensor  # (views, earlier features)
     levels: Tensor  # (views, 1)
@@ -135,6 +138,8 @@ class Encoder(Precise):
         own[:2] *= codes == BODY
         # A row's errors tend to be all large or all small, so their mean square so far is a feature too.
         (previous, count), log_square = self.errors_before, 2 * own[1] - 1.4
+        if self.axis.circular:  # an angle has no prediction, and counts as a usual error
+            log_square = torch.zeros_like(log_square)
         if count:
             log_square = (log_square.exp() + count * features[previous].exp()).log() - math.log(count + 1)
         own[2] = log_square
