@@ -11,12 +11,16 @@ from ..training import Settings
 from .problem import Problem
 
 MANY_ROWS, MANY_COLUMNS = 8000, 30
+VALUES_A_SECOND = 20_000  # of a wide table, trained until it stalls
 
 
 def autoregressive(problem: Problem) -> Flow:
     """The exact table model. Few rows leave time for a choice of order and for several networks a column."""
     rows, columns = problem.training, problem.space.size
     if columns > MANY_COLUMNS:
+        # A narrow model learns most in a short time. A larger one pays if the time limit would outlast it.
+        if rows > MANY_ROWS and rows * columns / VALUES_A_SECOND < problem.deadline - time.monotonic() < math.inf:
+            return _trained(problem, Table(hidden=64, components=16, members=2))
         return _trained(problem, Table(hidden=32, components=16))
     if rows > MANY_ROWS:
         return _trained(problem, Table(hidden=64, components=32, outcome_members=3, waves=(3, 7)))
