@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 
 import surflow as sf
-from surflow import Flow, densities, layers, maps, spaces
+from surflow import Flow, densities, layers, maps, nets, spaces, splits, testing
 from surflow.registry import REGISTRY, describe
 
 MAPS = {"affine": maps.Affine(), "mixture": maps.LogisticMixture(4), "spline": maps.Spline()}
@@ -39,9 +39,81 @@ EXAMPLES = {
     "linear": (PLANE, lambda: [layers.Linear(), layers.Permutation(), layers.Householder(1), layers.Linear()]),
     "deep": (PLANE, deep),
     "linear tails": (PLANE, lambda: [layers.Marginal(MAPS["mixture"], (8,), linear_tails=True)]),
+    "planar": (PLANE, lambda: [layers.Planar((8,)), layers.Planar((8,))]),
+    "radial": (PLANE, lambda: [layers.Radial((8,)), layers.Radial((8,))]),
     "half-line": (spaces.Positive(2), lambda: [layers.Unbound()]),
     "interval": (spaces.Interval(2, -1, 3), lambda: [layers.Unbound(), layers.Marginal(MAPS["affine"])]),
 }
+
+
+def inner_flow(*first, scale=1.0):
+    couplings = [layers.Coupling(maps.Affine(), (8,), swap=swap) for swap in (False, True)]
+    return Flow(None, [*first, *couplings], densities.Normal(scale=scale))
+
+
+def conditional_normal():
+    return densities.Normal(hidden=(8,))
+
+
+IMAGE, SET = spaces.Real((1, 2, 2)), spaces.Real((2, 2))
+MIXED = spaces.Product([spaces.Circle(1, 3.0), spaces.Rectified(1), spaces.Positive(1)])
+# These go through the public checks. Every split is checked in Drop, Draw and Sum, with the default p and q.
+SPLITS = {
+    "abs": (splits.Abs(), PLANE),
+    "sort": (splits.Sort(), spaces.Real(3)),
+    "sort items": (splits.Sort(), SET),
+    "wrap": (splits.Wrap(2.0, windings=4), PLANE),
+    "max": (splits.Max(3), spaces.Real(3)),
+    "max of an image": (splits.Max(2), IMAGE),
+    "argmax": (splits.Argmax(), spaces.Real(3)),
+    "argmax of a sequence": (splits.Argmax(2), spaces.Real((2, 2))),
+    "slice": (splits.Slice(1), spaces.Real(3)),
+    "linear": (splits.Linear([[1, 2, 0.5], [0, 1, -1]]), spaces.Real(3)),
+    "linear at each position": (splits.Linear([[0.5, 1.5]]), SET),
+    "round": (splits.Round((0.5, 2), 0.1), PLANE),
+    "rectify": (splits.Rectify(), PLANE),
+    "one part": (splits.On(1, splits.Abs()), spaces.Product([spaces.Circle(1), spaces.Real(1)])),
+}
+LAYERS = {
+    "learned signs": (PLANE, lambda: layers.Fold(densities.Bernoulli((8,), autoregressive=True))),
+    "drawn signs": (spaces.Positive(2), lambda: layers.Draw(splits.Abs(), densities.Bernoulli((8,)))),
+    "learned order": (spaces.Real(3), lambda: layers.Sort(densities.PlackettLuce((8,)))),
+    "drawn order": (spaces.Ordered(3), lambda: layers.Draw(splits.Sort(), densities.PlackettLuce((8,)))),
+    "flow for gaps": (spaces.Real(3), lambda: layers.MaxPool(3, [densities.Categorical((8,)), inner_flow(layers.Unbound())])),
+    "flow for a slice": (spaces.Real(3), lambda: layers.FactorOut(2, inner_flow())),
+    "augmented": (spaces.Real(1), lambda: layers.Augment(2, inner_flow())),
+    "variational noise": (spaces.Lattice(2, 0.5, cells=(3, 4)), lambda: layers.Dequantize(inner_flow(layers.Unbound()))),
+    "learned offsets": (PLANE, lambda: layers.Quantize(0.7, inner_flow(layers.Unbound()))),
+    "flow for depths": (spaces.Rectified(2), lambda: layers.Unrectify(inner_flow(layers.Unbound(), scale=3))),
+    "flow for dropped depths": (PLANE, lambda: layers.Drop(splits.Rectify(), inner_flow(layers.Unbound()))),
+    "ordered": (spaces.Ordered((2, 2)), layers.Unbound),
+    "mixed": (MIXED, layers.Unbound),
+    "autoencoder": (spaces.Labels(3, 2), lambda: layers.Stochastic(conditional_normal(), densities.Bernoulli((8,)), 2)),
+    "flows as coders": (PLANE, lambda: layers.Stochastic(inner_flow(), inner_flow())),
+    "table as decoder": (MIXED, lambda: layers.Stochastic(conditional_normal(), densities.Table(8, 2), 1)),
+    "discrete latent": (PLANE, lambda: layers.Stochastic(densities.Categorical((8,)), conditional_normal(), spaces.Labels(1, 3))),
+    "shuffle": (SET, layers.Shuffle),
+    "sets": (SET, lambda: layers.Coupling(maps.Spline(), nets.Equivariant(16, 1, attention=True))),
+    "wrapped": (spaces.Circle(2), lambda: layers.Unwrap(1)),
+    "reshape": (IMAGE, lambda: layers.Reshape(4)),
+    "squeeze": (IMAGE, layers.Squeeze),
+    "spread": (spaces.Real((4, 1, 1)), lambda: layers.Squeeze(undo=True)),
+    "1 x 1 convolution": (spaces.Real((2, 1, 2)), lambda: layers.Linear(axis=0)),
+    "convolutions": (spaces.Real((2, 2, 1)), lambda: layers.Coupling(maps.Affine(), nets.Convolutions(4, 1, positions=True))),
+}  # fmt: skip
+DENSITIES = {
+    "normal": (PLANE, lambda: densities.Normal(1, 2, (8,), autoregressive=True)),
+    "normal image": (IMAGE, lambda: densities.Normal(hidden=nets.Convolutions(4, 1))),
+    "half-normal": (spaces.Positive(2), lambda: densities.HalfNormal(2, (8,))),
+    "rectified": (spaces.Rectified(2), lambda: densities.RectifiedNormal(0.3, 2, (8,))),
+    "box": (spaces.Interval(2, -1, 2), densities.Uniform),
+    "permutations": (spaces.Permutations(3), densities.Uniform),
+    "mixture": (PLANE, lambda: densities.GaussianMixture(3, (8,))),
+    "categorical": (spaces.Labels(2, 3), lambda: densities.Categorical((8,), autoregressive=True)),
+    "bounded lattice": (spaces.Lattice(2, 0.1, 5, 4), lambda: densities.DiscretizedLogistic(2, (8,), True)),
+    "lattice": (spaces.Lattice(2, 3), lambda: densities.DiscretizedLogistic(2, (8,))),
+    "table": (spaces.Product([spaces.Labels(1, 3), spaces.Lattice(1, cells=5), spaces.Interval(1)]), densities.Table),
+}  # fmt: skip
 STATES = ["untrained", "fitted and disturbed", "with a context"]
 every_flow = pytest.mark.parametrize("name", EXAMPLES)
 every_state = pytest.mark.parametrize("state", STATES)
@@ -82,7 +154,10 @@ def test_every_registered_class_has_an_example(model, rng):
     # Models of tables keep their promises in test_table_probabilities.py and test_flow_methods.py.
     fitted = [model, sf.fit(rng.normal(size=30), method="rbig")]
     examples = [make(name, "untrained")[0] for name in EXAMPLES] + fitted
-    assert set().union(*(classes_in(describe(example)) for example in examples)) == set(REGISTRY)
+    examples += [[space, part()] for space, part in [*LAYERS.values(), *DENSITIES.values()]] + list(SPLITS.values())
+    assert set().union(*(classes_in(describe(example)) for example in examples)) == {
+        name for name in REGISTRY if not name.startswith("tests.")
+    }
 
 
 @every_flow
@@ -170,3 +245,22 @@ def test_a_sample_is_differentiable_by_its_context_and_the_parameters(name):
     found, wanted = (torch.autograd.grad(f.decode(z, context).sum(), list(f.parameters())) for f in (flow, precise))
     for one, other in zip(found, wanted, strict=True):
         torch.testing.assert_close(one.double(), other, atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("name", SPLITS)
+def test_splits(name):
+    testing.check_split(*SPLITS[name])
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("context", [None, spaces.Labels(1, 3)], ids=["alone", "with a context"])
+def test_layers_that_are_not_bijections_of_the_plane(name, context):
+    space, layer = LAYERS[name]
+    testing.check_layer(layer(), space, context)
+
+
+@pytest.mark.parametrize("name", DENSITIES)
+@pytest.mark.parametrize("context", [None, 2], ids=["alone", "with a context"])
+def test_densities(name, context):
+    space, density = DENSITIES[name]
+    testing.check_density(density(), space, context)

@@ -53,7 +53,7 @@ def test_values_outside_the_space_are_impossible_and_nan_is_nan():
 @pytest.mark.parametrize(
     ("space", "stack", "cause"),
     [
-        (spaces.Positive(2), [], r"the base \(Normal\).*would lose"),
+        (spaces.Positive(2), [], r"the base \(Normal\).*would lose.*Unbound"),
         (spaces.Positive(2), [layers.Linear()], r"layer 1 \(Linear\).*Unbound"),
         (spaces.Real(2), [layers.Linear(), layers.Permutation([0, 0])], "layer 2.*each once"),
         (spaces.Real(2), [torch.nn.ReLU()], "not a Layer"),

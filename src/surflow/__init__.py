@@ -4,15 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import densities, layers, maps, spaces
+    from . import densities, layers, maps, nets, spaces, splits, testing
     from .columns import Column
     from .core import Density, Layer
     from .errors import SurflowError, SurflowWarning
     from .fitting import fit
     from .flow import Flow
     from .information import Estimate, entropy, kl_divergence, mutual_information, total_correlation
+    from .learning import Normalizer, approximate, train
     from .ledger import Ledger
     from .model import Model, load
+    from .registry import register
     from .schema.inspection import Schema, inspect
 
 __version__ = "0.1.0"
@@ -24,9 +26,11 @@ __all__ = [
     "Layer",
     "Ledger",
     "Model",
+    "Normalizer",
     "Schema",
     "SurflowError",
     "SurflowWarning",
+    "approximate",
     "densities",
     "entropy",
     "fit",
@@ -36,8 +40,13 @@ __all__ = [
     "load",
     "maps",
     "mutual_information",
+    "nets",
+    "register",
     "spaces",
+    "splits",
+    "testing",
     "total_correlation",
+    "train",
 ]
 
 # Names are imported on first use, so that the command's help does not wait for PyTorch.
@@ -48,6 +57,8 @@ _HOMES = {
     "fitting": ["fit"],
     "flow": ["Flow"],
     "information": ["Estimate", "entropy", "kl_divergence", "mutual_information", "total_correlation"],
+    "learning": ["Normalizer", "approximate", "train"],
+    "registry": ["register"],
     "ledger": ["Ledger"],
     "model": ["Model", "load"],
     "schema.inspection": ["Schema", "inspect"],

@@ -5,18 +5,20 @@ variance. Tensors are (*batch, *space.shape), with any number of batch axes. A c
 or ones that broadcast to them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .choices import note_choice
 from .errors import SurflowError
 from .spaces import Space
 
 Status = Literal["exact", "bound"]
+MAX_BRANCHES = 10_000  # of all of a flow's sums together. Each branch runs the rest of the flow once
 
 
 class Account(NamedTuple):
@@ -28,10 +30,22 @@ class Account(NamedTuple):
 
 
 class Layer(nn.Module):
-    """A step from data towards noise, which adds one term to the score."""
+    """A step from data towards noise, which adds one term to the score.
+
+    A new one needs `build`, `encode` and `decode`; and `status` and `reason`, if it is no bijection.
+    """
 
     status: Status = "exact"
     reason = "a bijection's log-determinant"
+    branches = 1  # if more, `encode` puts them on a new first axis
+    truncated = False  # whether some branches are left out
+    chooses = False  # whether `encode` draws values that have no derivative
+    pathwise = True  # whether those of `decode` have one
+    any_dtype = False  # whether it takes float64 values in a float32 flow
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
 
     def build(self, space: Space, context: Space | None) -> Space:
         """Make the parameters for this input, and return the space of the output. `Flow` calls it once."""
@@ -47,9 +61,24 @@ class Layer(nn.Module):
     def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
         """Set the parameters from rows of data, without gradients. Nothing else ever does."""
 
+    def generate(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """What `decode` gives, and the term of encoding that. A layer can often find both at once."""
+        x = self.decode(z, context)
+        return x, self.encode(x, context)[1]
+
+    def typical_output(self, x: Tensor, context: Tensor | None, weights: Tensor | None) -> Tensor:
+        """One output for each row, from which later layers are initialized."""
+        return self.encode(x, context)[0]
+
+    def missed(self, z: Tensor) -> Tensor:
+        """For a truncated layer, which of these outputs lie on none of its branches."""
+        raise NotImplementedError
+
 
 class Density(nn.Module):
     """A distribution that scores and samples, and names the terms that make up its score."""
+
+    pathwise = True  # whether samples are differentiable by the parameters and the context
 
     def build(self, space: Space, context: Space | None) -> None:
         """Make the parameters, or refuse a space that is not this density's support."""
@@ -65,6 +94,18 @@ class Density(nn.Module):
     def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
         """Set the parameters from rows of data, without gradients."""
 
+    def draw(self, n: int | tuple[int, ...], context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Samples and their scores, for use as a proposal."""
+        x = self.sample(n, context)
+        if self.pathwise:
+            return x, self.log_prob(x, context)
+        note_choice(score := self.log_prob(x.detach(), context))
+        return x.detach(), score
+
+    def leak(self, context: Tensor | None) -> str | None:
+        """How much mass a truncated sum leaves out, if that is enough to matter."""
+        return None
+
     @property
     def accounts(self) -> list[Account]:
         return [Account(type(self).__name__, "exact", "the base density")]
@@ -78,6 +119,21 @@ class Density(nn.Module):
         return "exact" if all(account.status == "exact" for account in self.accounts) else "bound"
 
 
+class Precise(nn.Module):
+    """A module whose buffers stay float64, and take their sizes from the data or the file."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for name, buffer in self.named_buffers(recurse=False):
+            setattr(self, name, buffer.new_empty(state.get(prefix + name, buffer).shape))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def keep(self, name: str, values: Any) -> None:
+        self.register_buffer(name, torch.as_tensor(values, dtype=torch.float64))
+
+
 def build_once(part: Layer | Density, space: Space, context: Space | None) -> Any:
     """What the part's `build` returns. A part that is built already can be shared, on the same spaces."""
     if "_built_for" not in vars(part):
@@ -88,10 +144,30 @@ def build_once(part: Layer | Density, space: Space, context: Space | None) -> An
     return output
 
 
-def batch_shape(n: int | tuple[int, ...], context: Tensor | None) -> tuple[int, ...]:
-    """The batch axes of `n` draws for each context."""
+def build_part(part: Any, kind: type, where: str, space: Space, context: Space | None) -> Any:
+    """`build_once`, with a refusal that says where the part stands."""
+    try:
+        if not isinstance(part, kind):
+            raise SurflowError(f"it is not a {kind.__name__}.")
+        return build_once(part, space, context)  # type: ignore[arg-type]
+    except SurflowError as error:
+        name = part.name if isinstance(part, Layer) else type(part).__name__
+        raise SurflowError(f"Cannot build {where} ({name}): {str(error).removeprefix('Cannot build ')}") from None
+
+
+def batch_shape(n: int | tuple[int, ...], context: Tensor | None, space: Space | None) -> tuple[int, ...]:
+    """The batch axes of `n` draws for each context, which lies in `space`."""
     draws = n if isinstance(n, tuple) else (n,)
-    return *draws, *(() if context is None else context.shape[:-1])
+    return *draws, *(() if context is None or space is None else space.batch(context))
+
+
+def without_repeats(
+    x: Tensor, space: Space, context: Tensor | None, context_space: Space | None
+) -> tuple[tuple[int, ...], Tensor]:
+    """(k,) and the rows, if x is the same rows k times over, so that a network need read them only once."""
+    if len(space.batch(x)) > len(batch_shape((), context, context_space)) and len(x) and x.stride(0) == 0:
+        return (len(x),), x[0]
+    return (), x
 
 
 def require_count(name: str, value: object, least: int) -> None:

@@ -1,17 +1,11 @@
 """`fit`: from a user's table and options to a trained model."""
 
-import math
 import numbers
-import sys
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import rich.console
-import rich.progress
 import torch
 
 from .columns import Name
@@ -25,7 +19,7 @@ from .schema.frames import as_frame, container_of, find_columns, locate, to_matr
 from .schema.inspection import Declarations, describe_columns
 from .spaces import Record
 from .table.outcomes import require_possible
-from .training import Progress
+from .training import deadline_after, progress_bar
 
 MIN_ROWS = 10
 
@@ -58,7 +52,7 @@ def fit(
         time_limit: seconds for the whole call. Without it, the same seed gives the same model.
         progress: whether to draw a bar on standard error. By default, only on a terminal.
     """
-    deadline = time.monotonic() + _seconds(time_limit)
+    deadline = deadline_after(time_limit)
     fitter = recipe(method)
     frame = as_frame(data)
     given_labels = find_columns(frame, () if given is None else given)
@@ -86,7 +80,7 @@ def fit(
 
     with (
         seeded(seed),
-        _bar(sys.stderr.isatty() if progress is None else progress) as report,
+        progress_bar(progress) as report,
         torch.enable_grad(),
     ):
         matrix, row_weights, training = _split(frame, [*modelled, *conditions], row_weights, validation)
@@ -98,12 +92,6 @@ def fit(
         model = Model(tuple(schema), fitter(problem), container_of(data)).eval()
         model.validation_ledger = model._ledger(*problem.held_out()[:2], k=1, seed=None)
     return model
-
-
-def _seconds(time_limit: float | None) -> float:
-    if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
-        raise SurflowError(f"The time limit must be a positive number of seconds, not {time_limit!r}.")
-    return math.inf if time_limit is None else float(time_limit)
 
 
 def _weights(weights: Any, frame: pd.DataFrame) -> np.ndarray:
@@ -143,15 +131,3 @@ def _on_device(array: np.ndarray, device: str | torch.device) -> torch.Tensor:
         return torch.from_numpy(array).to(device)
     except (RuntimeError, AssertionError) as error:  # PyTorch asserts that it was built for the device
         raise SurflowError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
-
-
-@contextmanager
-def _bar(shown: bool) -> Iterator[Progress | None]:
-    if not shown:
-        yield None
-        return
-    parts = ("{task.description}", rich.progress.BarColumn(), rich.progress.TimeElapsedColumn())
-    with rich.progress.Progress(*parts, console=rich.console.Console(stderr=True), redirect_stdout=False) as bar:
-        task = bar.add_task("Fitting", total=1)
-        yield lambda done, score: bar.update(task, completed=done, description=f"Fitting, held out {score:.2f}")
-        bar.update(task, completed=1)

@@ -2,20 +2,27 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from os import PathLike
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from . import modelfile
-from .core import Account, Density, Layer, build_once, require_count, seeded
+from .choices import choice_gradient, noting_choices
+from .core import MAX_BRANCHES, Account, Density, Layer, batch_shape, build_part, require_count, seeded
+from .distribution import FlowDistribution
 from .errors import SurflowError
+from .importance import Weighed, merged, piece_sizes, weigh
 from .ledger import Ledger, Term
 from .registry import register
 from .spaces import Real, Space
 
-CHUNK_VALUES = 2**17  # coordinates handled at once when no gradient is kept, so that memory stays flat
+CHUNK_VALUES = 2**17  # coordinates handled at once, so that memory stays flat
+GRADIENT_CHUNKS = 8  # the graphs of so many chunks are kept. Beyond that they are recomputed
+LEAK_SAMPLES, LEAK_TOLERANCE = 10_000, 5e-4
 
 
 @register("Flow")
@@ -29,184 +36,299 @@ class Flow(Density):
     -1.838
 
     Args:
+        space: None for a flow inside another, as its base, p or q. It then takes its space and context from there.
         context: the number of features to condition on, or their space.
     """
 
     layers: Any  # a ModuleList of Layer
+    space: Space
     _like: Tensor
 
     def __init__(
-        self, space: Space, layers: Sequence[Layer], base: Density, context: int | Space | None = None
+        self, space: Space | None, layers: Sequence[Layer], base: Density, context: int | Space | None = None
     ) -> None:
         super().__init__()
-        self.space = space
+        if not isinstance(space, Space | None):
+            raise SurflowError(f"A flow's first argument is a space such as spaces.Real(2), not {space!r}.")
         self.context = (Real(context) if context else None) if isinstance(context, int) else context
+        self.offered, self.nested, self.takes_context = self.context, False, space is None and context is None
         self.layers, self.base = nn.ModuleList(layers), base
+        self.spaces: list[Space] = []  # before each layer, and after the last
         self.register_buffer("_like", torch.empty(0), persistent=False)  # follows .to() and .double()
-        for position, layer in enumerate(layers, 1):
-            space = _built(layer, Layer, f"layer {position}", space, self.context)
-        _built(base, Density, "the base", space, self.context)
-        self.latent = space
+        if space is not None:
+            self._assemble(space)
 
     def build(self, space: Space, context: Space | None) -> None:
+        self.offered, self.nested = context, True
+        self.context = context if self.takes_context else self.context
+        if not self.spaces:
+            self._assemble(space)
         if space != self.space or self.context not in (None, context):
             raise SurflowError(
-                f"it is a flow on {self.space} with context {self.context}, "
-                f"but here the space is {space} and the context {context}."
+                f"it is a flow on {self.space} with context {self.context}, but here the space is {space} and "
+                f"the context {context}. Give None as its space, and it takes both from here."
+            )
+
+    def _assemble(self, space: Space) -> None:
+        self.space, self.spaces, self.branches = space, [space], 1
+        for position, layer in enumerate(self.layers, 1):
+            self.spaces.append(build_part(layer, Layer, f"layer {position}", self.spaces[-1], self.context))
+            self._count_branches(layer, f"layer {position} ({layer.name})")
+        self.latent = self.spaces[-1]
+        build_part(self.base, Density, "the base", self.latent, self.context)
+        self._count_branches(self.base, "the base")
+        self.summing = sum(layer.branches > 1 for layer in self.layers)
+        self.chooses = any(part.chooses for part in self.modules() if isinstance(part, Layer))
+        self.pathwise = all(part.pathwise for part in [*self.layers, self.base])
+        # Training draws a flow's mass into a truncated sum's range. Without parameters, nothing will.
+        if self.context is None and not list(self.parameters()) and (leak := self.leak(None)):
+            raise SurflowError(f"Cannot build the flow: {leak}")
+
+    def _count_branches(self, part: nn.Module, where: str) -> None:
+        self.branches *= math.prod(layer.branches for layer in part.modules() if isinstance(layer, Layer))
+        if self.branches > MAX_BRANCHES:
+            raise SurflowError(
+                f"Cannot build {where}: with the sums before it, the flow has {self.branches:,} branches, and "
+                f"the budget is {MAX_BRANCHES:,}. Use Draw in place of one Sum, which gives a bound."
             )
 
     @property
     def accounts(self) -> list[Account]:
         layers = [
-            Account(f"{position} {type(layer).__name__}", layer.status, layer.reason)
-            for position, layer in enumerate(self.layers, 1)
+            Account(f"{n} {layer.name}", layer.status, layer.reason) for n, layer in enumerate(self.layers, 1)
         ]
-        return layers + self.base.accounts
+        branches = [Account("branches", "exact", "the entropy of their weights")] * bool(self.summing)
+        return layers + self.base.accounts + branches
 
     def encode(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The latent, and the sum of the layers' terms."""
+        """The latent, and the sum of the layers' terms. Each `Sum` adds a first axis to both."""
         z, terms = self._through_layers(*self._checked(x, context))
-        return z, sum(terms, z.new_zeros(z.shape[: -len(self.latent.shape)]))
+        return z, sum(terms, self._like.new_zeros(self.latent.batch(z)))
 
     def decode(self, z: Tensor, context: Tensor | None = None) -> Tensor:
-        z, context = self._checked(z, context, self.latent)
-        for layer in reversed(self.layers):
-            z = layer.decode(z, context)
-        return z
+        z, context = self._checked(z, context, latent=True)
+        for position, layer in reversed(list(enumerate(self.layers, 1))):
+            z = layer.decode(self._for(layer, position, z), context)
+        return self.space.cast(z, self._like.dtype)
 
     def terms(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        x, context = self._checked(x, context)
-        x, outside = self.space.restrict(x)
-        z, terms = self._through_layers(x, context)
-        stacked = torch.stack(torch.broadcast_tensors(*terms, *self.base.terms(z, context)))
-        if outside is None:
-            return stacked
-        return torch.cat([stacked[:1].masked_fill(outside, -math.inf), stacked[1:]])
+        terms = self._branch_terms(*self._checked(x, context), itemised=True)
+        if not self.summing:
+            return terms
+        weighed = weigh(terms.flatten(1, self.summing))
+        return torch.cat([weighed.terms, weighed.entropy[None]])
 
     def log_prob(self, x: Tensor, context: Tensor | None = None, *, k: int = 1, seed: int | None = None) -> Tensor:
-        """The score of each observation, in nats. A bound tightens with k importance samples."""
-        k = self._draws(k)
+        """The score of each observation, in nats. A bound tightens with k importance samples.
+
+        Its gradient is unbiased for any k, through discrete draws too.
+        """
+        k, (x, context) = self._draws(k), self._checked(x, context)
         with seeded(seed):
-            if k == 1:
-                return self.terms(x, context).sum(0)
-            x, context = self._checked(x, context)
-            return self.terms(x.expand(k, *x.shape), context).sum(0).logsumexp(0) - math.log(k)
+            if k == 1 and not self.chooses and (self.branches == 1 or self.nested):
+                return self._score(x, context)
+            if k == 1 and self.nested:
+                return self._with_choices(*self._scores(x, context, 1))
+            most = CHUNK_VALUES * (GRADIENT_CHUNKS if torch.is_grad_enabled() else 1)
+            recompute = torch.is_grad_enabled() and x.numel() * k * self.branches > most
+            scores = [self._weighted_score(*rows, k, most, recompute) for rows in self.chunks(x, context, k, most)]
+            return torch.cat(scores).reshape(self.space.batch(x))
+
+    def _weighted_score(self, x: Tensor, context: Tensor | None, k: int, most: int, recompute: bool) -> Tensor:
+        pieces = (
+            checkpoint(self._scores, x, context, n, use_reentrant=False)
+            if recompute
+            else self._scores(x, context, n)
+            for n in piece_sizes(k, most // max(1, x.numel() * self.branches))
+        )
+        if self.chooses and torch.is_grad_enabled():
+            return self._with_choices(*(torch.cat(part) for part in zip(*pieces, strict=True)))
+        return reduce(torch.logaddexp, (scores.logsumexp(0) for scores, _ in pieces)) - math.log(k)
+
+    def _with_choices(self, scores: Tensor, log_choices: Tensor) -> Tensor:
+        return scores.logsumexp(0) - math.log(len(scores)) + choice_gradient(scores, log_choices)
+
+    def _scores(self, x: Tensor, context: Tensor | None, draws: int) -> tuple[Tensor, Tensor]:
+        """(draws, *batch) scores, and the log probability of the discrete choices behind each."""
+        with noting_choices() as noted:
+            scores = self._score(x.expand(draws, *x.shape), context)
+        return scores, sum((choice.sum_to_size(scores.shape) for choice in noted), torch.zeros_like(scores))
+
+    def _score(self, x: Tensor, context: Tensor | None) -> Tensor:
+        score = self._branch_terms(x, context, itemised=False).sum(0)
+        return score.flatten(0, self.summing - 1).logsumexp(0) if self.summing else score
+
+    def _branch_terms(self, x: Tensor, context: Tensor | None, itemised: bool) -> Tensor:
+        """(terms, *branches, *batch)."""
+        inside, outside = self.space.restrict(x)
+        z, terms = self._through_layers(inside, context)
+        z = self.latent.cast(z, self._like.dtype)
+        terms += self.base.terms(z, context) if itemised else [self.base.log_prob(z, context)]
+        if outside is not None:
+            penalty = torch.where(self.space.total(x.isnan()) > 0, math.nan, -math.inf)
+            terms[0] = terms[0] + torch.where(outside, penalty, 0)
+        return torch.stack(torch.broadcast_tensors(*terms))
 
     @torch.no_grad()
     def ledger(self, x: Tensor, context: Tensor | None = None, *, k: int = 1, seed: int | None = None) -> Ledger:
         """The mean score, divided among the layers and the base."""
-        k = self._draws(k)
-        accounts, scores = self.accounts, []
-        sums = torch.zeros(len(accounts) + 3, dtype=torch.float64)
+        k, accounts, status = self._draws(k), self.accounts, self.status
+        if not self._checked(x, context)[0].numel():
+            raise SurflowError("A ledger needs at least one row.")
+        scores, sums = [], torch.zeros(len(accounts) + 3, dtype=torch.float64)
         with seeded(seed):
             for rows, given in self.chunks(x, context, k):
-                terms = self.terms(rows.expand(k, *rows.shape), given).double()
-                draws = terms.sum(0)
-                # An impossible row has no best draw, and a draw of weight zero adds nothing.
-                weights = draws.softmax(0).nan_to_num(1 / k)
-                shares = (weights * terms.masked_fill(weights == 0, 0)).sum(1)
-                spread = torch.special.entr(weights).sum(0) - math.log(k)
-                extras = torch.stack([spread, 1 / weights.square().sum(0), draws.mean(0)])
-                sums += torch.cat([shares, extras]).sum(1).cpu()
-                scores.append(draws.logsumexp(0) - math.log(k))
+                weighed, single = self._weighed(rows, given, k)
+                extras = torch.stack([weighed.entropy - math.log(k), weighed.effective_number, single])
+                sums += torch.cat([weighed.terms, extras]).sum(1).cpu()
+                scores.append(weighed.log_sum - math.log(k))
         score = torch.cat(scores)
-        if not len(score):
-            raise SurflowError("A ledger needs at least one row.")
-        *values, weighting, effective, single = (sums / len(score)).tolist()
-        rows_of_ledger = [Term(a.name, v, a.status, a.reason) for a, v in zip(accounts, values, strict=True)]
+        *values, weighting, effective, one_draw = (sums / len(score)).tolist()
+        terms = [Term(a.name, value, a.status, a.reason) for a, value in zip(accounts, values, strict=True)]
         if k > 1:
-            rows_of_ledger.append(Term("weights", weighting, "bound", "their entropy, minus log k"))
-        mean = score.mean().item()
+            terms.append(Term("weights", weighting, "bound", "their entropy, minus log k"))
+        mean, leak = score.mean().item(), self.leak(self._checked_context(context))
         return Ledger(
             rows=len(score),
             mean_log_likelihood=mean,
             standard_error=score.std().item() / math.sqrt(len(score)) if len(score) > 1 else math.nan,
-            status=self.status,
+            status="bound" if leak else status,
             measure=self.space.measure,
-            terms=tuple(rows_of_ledger),
+            terms=tuple(terms),
             k=k,
             effective_sample_size=effective,
-            gain=mean - single if k > 1 else 0.0,
+            gain=mean - one_draw if k > 1 else 0.0,
+            notes=(f"It is a bound because {leak}",) if leak else (),
         )
 
+    def _weighed(self, x: Tensor, context: Tensor | None, k: int) -> tuple[Weighed, Tensor]:
+        """Each row's k draws combined, and the mean score of one."""
+        single = x.new_zeros(len(x), dtype=torch.float64)
+
+        def piece(draws: int) -> Weighed:
+            terms = self.terms(x.expand(draws, *x.shape), context).double()
+            single.add_(terms.sum((0, 1)) / k)
+            return weigh(terms)
+
+        return merged(map(piece, piece_sizes(k, CHUNK_VALUES // (x.numel() * self.branches)))), single
+
+    @torch.no_grad()
+    def leak(self, context: Tensor | None) -> str | None:
+        if any(layer.truncated for layer in self.layers):
+            with seeded(0):
+                if context is not None and self.context is not None:
+                    context = context.reshape(-1, *self.context.shape)
+                    context = context[torch.randint(len(context), (LEAK_SAMPLES,))]
+                given = context if self.context else None
+                z = self.base.sample(LEAK_SAMPLES if given is None else (), given)
+                for position, layer in reversed(list(enumerate(self.layers, 1))):
+                    if layer.truncated and (share := layer.missed(z).double().mean()) > LEAK_TOLERANCE:
+                        return (
+                            f"{share:.1%} of the mass lies beyond the branches of layer {position} ({layer.name}). "
+                            "Give it more windings, or use Draw."
+                        )
+                    z = layer.decode(self._for(layer, position, z), given)
+        return self.base.leak(context if self.context else None)
+
     def sample(self, n: int | tuple[int, ...], context: Tensor | None = None, *, seed: int | None = None) -> Tensor:
-        """Draws of shape (n, *context's batch axes, *space.shape). Gradients flow through them."""
-        for size in n if isinstance(n, tuple) else (n,):
-            require_count("The number of samples", size, 0)
-        context = self._checked_context(context)
+        """Draws of shape (n, *context's batch axes, *space.shape). Gradients flow through continuous ones."""
+        n, context = self._draws_for(n, context)
         with seeded(seed):
             return self.decode(self.base.sample(n, context), context)
+
+    def draw(self, n: int | tuple[int, ...], context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if self.summing or not self.pathwise or self.status == "bound":
+            return super().draw(n, context)
+        n, context = self._draws_for(n, context)
+        x, score = self.base.draw(n, context)
+        for position, layer in reversed(list(enumerate(self.layers, 1))):
+            x, term = layer.generate(self._for(layer, position, x), context)
+            score = score + term.to(score.dtype)
+        return self.space.cast(x, self._like.dtype), score
 
     @torch.no_grad()
     def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
         x, context = self._checked(x, context)
-        if isinstance(self.space, Real) and not x.isfinite().all():
-            raise SurflowError(f"Row {int((~x.isfinite()).nonzero()[0, 0])} holds NaN or infinity.")
-        for layer in self.layers:
-            layer.initialize(x, context, weights)
-            x = layer.encode(x, context)[0]
-        self.base.initialize(x, context, weights)
+        self.space.require_members(x)
+        inside = self.space.restrict(x)[0]
+        for position, layer in enumerate(self.layers):
+            inside = self._for(layer, position, inside)
+            layer.initialize(inside, context, weights)
+            inside = layer.typical_output(inside, context, weights)
+        self.base.initialize(self.latent.cast(inside, self._like.dtype), context, weights)
+
+    def distribution(self, context: Tensor | None = None, *, k: int = 1) -> torch.distributions.Distribution:
+        """This flow as a `torch.distributions.Distribution`, whose batch shape is the context's."""
+        return FlowDistribution(self, self._checked_context(context), k)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a model file that `surflow.load` opens."""
         modelfile.save(self, path)
 
-    def chunks(self, x: Tensor, context: Tensor | None, k: int = 1) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """Rows and their contexts, in pieces small enough to draw k times each."""
+    def chunks(
+        self, x: Tensor, context: Tensor | None, k: int = 1, values: int | None = None
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Rows and their contexts, in pieces small enough to draw k times each, or else one by one."""
         x, context = self._checked(x, context)
-        size = max(1, CHUNK_VALUES // (self._draws(k) * self.space.size))
+        size = max(1, (values or CHUNK_VALUES) // (self._draws(k) * self.space.size * self.branches))
         pieces = x.reshape(-1, *self.space.shape).split(size)
-        if context is None:
+        if context is None or self.context is None:
             return ((piece, None) for piece in pieces)
-        context = context.expand(*x.shape[: -len(self.space.shape)], -1).reshape(-1, context.shape[-1])
+        context = context.expand(*self.space.batch(x), *self.context.shape).reshape(-1, *self.context.shape)
         return zip(pieces, context.split(size), strict=True)
 
     def _through_layers(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         terms = []
-        for layer in self.layers:
-            x, term = layer.encode(x, context)
-            terms.append(term)
+        for position, layer in enumerate(self.layers):
+            x, term = layer.encode(self._for(layer, position, x), context)
+            terms.append(term.to(self._like.dtype))
         return x, terms
+
+    def _for(self, layer: Layer, position: int, x: Tensor) -> Tensor:
+        """Values from a lattice stay in float64 until a layer needs them in its own dtype."""
+        return x if layer.any_dtype else self.spaces[position].cast(x, self._like.dtype)
 
     def _draws(self, k: int) -> int:
         require_count("k", k, 1)
         return 1 if k == 1 or self.status == "exact" else k
 
-    def _checked(
-        self, x: Tensor, context: Tensor | None, space: Space | None = None
-    ) -> tuple[Tensor, Tensor | None]:
-        space = space or self.space
-        x, context = self._cast("The data", x, space), self._checked_context(context)
-        if context is None:
+    def _draws_for(self, n: int | tuple[int, ...], context: Tensor | None) -> tuple[Any, Tensor | None]:
+        for size in n if isinstance(n, tuple) else (n,):
+            require_count("The number of samples", size, 0)
+        given = self._checked_context(context)
+        return batch_shape(n, context, self.offered) if given is None else n, given
+
+    def _checked(self, x: Tensor, context: Tensor | None, latent: bool = False) -> tuple[Tensor, Tensor | None]:
+        context = self._checked_context(context)
+        space = self.latent if latent else self.space
+        x = self._shaped("The data", x, space)
+        x = x if latent and x.is_floating_point() else space.cast(x, self._like.dtype)
+        if context is None or self.context is None:
             return x, None
-        batch = x.shape[: -len(space.shape)]
+        batches = space.batch(x), self.context.batch(context)
         try:
-            return x.expand(*torch.broadcast_shapes(batch, context.shape[:-1]), *space.shape), context
+            return x.expand(*torch.broadcast_shapes(*batches), *space.shape), context
         except RuntimeError:
             raise SurflowError(
-                f"The context's batch shape {tuple(context.shape[:-1])} does not match the data's {tuple(batch)}."
+                "The data's batch shape {} does not match the context's {}.".format(*batches)
             ) from None
 
     def _checked_context(self, context: Tensor | None) -> Tensor | None:
+        if not self.spaces:
+            raise SurflowError("This flow has no space yet. Give it one, or use it inside another flow.")
         if self.context is None:
-            if context is not None and not hasattr(self, "_built_for"):  # a nested flow may ignore it
+            if context is not None and not self.nested:  # a nested flow may ignore it
                 raise SurflowError("This flow takes no context. Build it with context=FEATURES.")
             return None
         if context is None:
-            raise SurflowError(f"This flow needs a context of {self.context.size} features.")
-        return self._cast("The context", context, self.context)
+            raise SurflowError(f"This flow needs a context in {self.context}.")
+        context = self.context.cast(self._shaped("The context", context, self.context), self._like.dtype)
+        if (outside := self.context.restrict(context)[1]) is not None and outside.any():
+            raise SurflowError(f"The context holds a value that is not in {self.context}.")
+        return context
 
-    def _cast(self, what: str, x: Tensor, space: Space) -> Tensor:
+    def _shaped(self, what: str, x: Tensor, space: Space) -> Tensor:
         x = torch.as_tensor(x, device=self._like.device)
         if x.shape[-len(space.shape) :] != space.shape:
             raise SurflowError(f"{what} has shape {tuple(x.shape)}, but must end in {space.shape}.")
-        return space.cast(x, self._like.dtype)
-
-
-def _built(part: Any, kind: type, where: str, space: Space, context: Space | None) -> Any:
-    try:
-        if not isinstance(part, kind):
-            raise SurflowError(f"it is not a {kind.__name__}.")
-        return build_once(part, space, context)  # type: ignore[arg-type]
-    except SurflowError as error:
-        raise SurflowError(f"Cannot build {where} ({type(part).__name__}): {error}") from None
+        return x

@@ -5,7 +5,7 @@ and not what the models miss, so none of these estimates is a bound.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .bridge import Bridge
 from .columns import ColumnInfo
 from .core import seeded
 from .errors import SurflowError
@@ -24,7 +25,6 @@ from .recipes.table import quick_table
 from .schema.frames import as_frame, container_of, find_columns, to_matrix
 from .schema.inspection import Declarations, describe_columns
 from .spaces import Record
-from .table.bridge import Bridge
 from .table.outcomes import require_possible
 
 FOLDS, MIN_ROWS, DRAWS = 4, 40, 16
@@ -115,9 +115,8 @@ def kl_divergence(
         folds = _folds(p)
         # Models of q see the same share of their rows as those of p, so that their errors tend to cancel.
         of_q = [_fitted(q[~fold], method) for fold in _folds(q)]
-        under_q = torch.zeros(len(p.x), dtype=torch.float64)
-        for fold, model in zip(folds, of_q, strict=True):
-            under_q[fold] = _scores(model, p[fold])
+        models = iter(of_q)
+        under_q = _by_fold(folds, lambda fold: _scores(next(models), p[fold]))
         of_p = _mean(_held_out_scores(p, folds, method) - under_q)
         # q's rows are a sample too. Each model left a fold of them out, so their spread is a jackknife's.
         probe = p[torch.randperm(len(p.x))[:5000]]
@@ -149,18 +148,31 @@ def _ranked(sample: _Sample) -> _Sample:
 def _total_correlation(sample: _Sample, method: str) -> Estimate:
     if len(sample.columns) == 1:
         return Estimate(0.0, 0.0)
-    # The reference is the same kind of model, fitted to columns shuffled apart, so that its errors are alike.
-    folds, gains = _folds(sample), torch.zeros(len(sample.x), dtype=torch.float64)
-    for fold in folds:
+
+    def gain(fold: Tensor) -> Tensor:
+        # The reference is the same kind of model, fitted to columns shuffled apart, so that its errors are alike.
         rows = sample[~fold]
         apart = _Sample(rows.columns, rows.x.gather(0, torch.rand_like(rows.x).argsort(0)))
-        gains[fold] = _scores(_fitted(rows, method), sample[fold]) - _scores(_fitted(apart, method), sample[fold])
-    return _mean(gains)
+        return _scores(_fitted(rows, method), sample[fold]) - _scores(_fitted(apart, method), sample[fold])
+
+    return _mean(_by_fold(_folds(sample), gain))
+
+
+def _require_rows(sample: _Sample) -> None:
+    if len(sample.x) < MIN_ROWS:
+        raise SurflowError(f"The data has too few rows: {len(sample.x)}, and an estimate needs {MIN_ROWS}.")
+
+
+def _by_fold(folds: Sequence[Tensor], score: Callable[[Tensor], Tensor]) -> Tensor:
+    """One value for each row, from the fold that it is in."""
+    scores = torch.zeros(len(folds[0]), dtype=torch.float64)
+    for fold in folds:
+        scores[fold] = score(fold)
+    return scores
 
 
 def _folds(sample: _Sample) -> list[Tensor]:
-    if len(sample.x) < MIN_ROWS:
-        raise SurflowError(f"The data has too few rows: {len(sample.x)}, and an estimate needs {MIN_ROWS}.")
+    _require_rows(sample)
     order = torch.randperm(len(sample.x))
     return [order % FOLDS == fold for fold in range(FOLDS)]
 
@@ -183,16 +195,16 @@ def _scores(model: Flow, sample: _Sample, given: _Sample | None = None) -> Tenso
 
 
 def _held_out_scores(sample: _Sample, folds: Sequence[Tensor], method: str, given: _Sample | None = None) -> Tensor:
-    scores = torch.zeros(len(sample.x), dtype=torch.float64)
-    for fold in folds:
+    def score(fold: Tensor) -> Tensor:
         model = _fitted(sample[~fold], method, given and given[~fold])
-        scores[fold] = _scores(model, sample[fold], given and given[fold])
-    return scores
+        return _scores(model, sample[fold], given and given[fold])
+
+    return _by_fold(folds, score)
 
 
 @torch.no_grad()
 def _gaussianized(sample: _Sample) -> Tensor:
-    _folds(sample)
+    _require_rows(sample)
     bridge = _fitted(sample, "rbig").base
     assert isinstance(bridge, Bridge)
     return bridge.gaussianize(sample.x, None)

@@ -1,11 +1,16 @@
 """The ledger: where every nat of a score came from. Plain data."""
 
+import html
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from rich.console import Group
 
 from .display import grid, plain, render
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MEASURES = {
     "mass": "a probability of the recorded values",
@@ -52,18 +57,45 @@ class Ledger:
     baseline: float | None = None
     notes: tuple[str, ...] = ()
 
-    def __rich__(self) -> Group:
-        rows = [
-            [term.name, _number(term.value), _number(term.baseline), term.status, term.reason]
-            for term in self.terms
-        ]
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each term, indexed by its name."""
+        import pandas as pd
+
+        frame = pd.DataFrame(map(asdict, self.terms)).set_index("name")
+        return frame if any(term.baseline is not None for term in self.terms) else frame.drop(columns="baseline")
+
+    def _cells(self) -> list[list[str]]:
+        """The headings, the terms and the total."""
         error = f"± {self.standard_error:.3f} (standard error)" if math.isfinite(self.standard_error) else ""
-        rows.append(["total", _number(self.mean_log_likelihood), _number(self.baseline), self.status, error])
-        table = grid(["term", self.units, "independent", "status", "reason"], rows, right=(1, 2))
+        cells = [
+            ["term", self.units, "independent", "status", "reason"],
+            *([t.name, _number(t.value), _number(t.baseline), t.status, t.reason] for t in self.terms),
+            ["total", _number(self.mean_log_likelihood), _number(self.baseline), self.status, error],
+        ]
+        return cells if self.baseline is not None else [row[:2] + row[3:] for row in cells]
+
+    def __rich__(self) -> Group:
+        headings, *rows = self._cells()
+        table = grid(headings, rows, right=range(1, len(headings) - 2))
         table.rows[-2].end_section, table.rows[-1].style = True, "bold"
-        if self.baseline is None:
-            del table.columns[2]
         return Group(table, *map(plain, self._remarks()))
+
+    def _repr_html_(self) -> str:
+        def line(cells: list[str], tag: str) -> str:
+            sides = ["left", *["right"] * (len(cells) - 3), "left", "left"]
+            pairs = zip(sides, map(html.escape, cells), strict=True)
+            return (
+                "<tr>"
+                + "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in pairs)
+                + "</tr>"
+            )
+
+        headings, *rows, total = self._cells()
+        body = "".join(line(row, "td") for row in rows)
+        table = f"<thead>{line(headings, 'th')}</thead><tbody>{body}</tbody><tfoot>{line(total, 'th')}</tfoot>"
+        remarks = "<br>".join(map(html.escape, self._remarks()))
+        # The classes keep a notebook from reading a name between dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table><p>{remarks}</p></div>'
 
     def _remarks(self) -> list[str]:
         remarks = [

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from . import densities, layers, modelfile  # noqa: F401  (importing a class registers it for `load`)
+from .bridge import Bridge
 from .columns import ColumnInfo
 from .core import require_count, seeded
 from .errors import SurflowError, SurflowWarning
@@ -21,11 +23,11 @@ from .registry import register
 from .schema.frames import as_frame, container_of, find_columns, in_container, to_matrix, to_series
 from .schema.inspection import Schema
 from .spaces import Record
-from .table.bridge import Bridge
-from .table.density import Table
+from .table.density import TableModel
 from .table.impute import impute
 from .table.outcomes import remarks, require_possible
 
+VALUES_READ = 2**20  # at a time, so that scoring makes no copy of a large table
 FEW_PROPOSALS = 2  # an effective sample size under which a row's gaps are poorly drawn
 
 
@@ -51,19 +53,24 @@ class Model(nn.Module):
         return f"Model of {len(self._modelled)} columns, {self._flow.status}\n{self.schema!r}"
 
     @property
-    def _density(self) -> Table | Bridge:
-        assert isinstance(self._flow.base, Table | Bridge)
+    def _density(self) -> TableModel | Bridge:
+        assert isinstance(self._flow.base, TableModel | Bridge)
         return self._flow.base
 
     @property
-    def _table(self) -> Table:
+    def _table(self) -> TableModel:
         """The table model, or the marginals under a flow."""
         return self._density.marginals if isinstance(self._density, Bridge) else self._density
 
     def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> np.ndarray:
         """Each row's log-likelihood, in nats. k importance samples tighten a bound."""
+        frame = self._frame(data)
+        scores, size = np.empty(len(frame)), max(1, VALUES_READ // frame.shape[1])
         with seeded(seed):
-            return self._in_chunks(lambda x, given: self._flow.log_prob(x, given, k=k), *self._read(data), k)
+            for start in range(0, len(frame) or 1, size):
+                rows = self._read(frame.iloc[start : start + size])
+                scores[start : start + size] = self._in_chunks(partial(self._flow.log_prob, k=k), *rows, k)
+        return scores
 
     def ledger(self, data: Any, *, k: int = 1, seed: int | None = None) -> Ledger:
         """The mean log-likelihood, term by term, beside that of independent columns."""
@@ -73,7 +80,7 @@ class Model(nn.Module):
     def _ledger(self, x: Tensor, context: Tensor | None, k: int, seed: int | None) -> Ledger:
         ledger = self._flow.ledger(x, context, k=k, seed=seed)
         alone = self._in_chunks(lambda x, _: self._table.terms_alone(x).T, x, context).mean(0).tolist()
-        if isinstance(self._density, Table):
+        if isinstance(self._density, TableModel):
             ledger = replace(
                 ledger, terms=tuple(replace(t, baseline=b) for t, b in zip(ledger.terms, alone, strict=True))
             )

@@ -8,8 +8,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from .errors import SurflowError
 
 Class = TypeVar("Class", bound=type)
@@ -17,9 +15,15 @@ REGISTRY: dict[str, type] = {}
 
 
 def register(name: str) -> Callable[[Class], Class]:
-    """Let a class be saved under `name`. Its arguments must be plain data or registered objects."""
+    """Let a class be saved under `name`. Its arguments must be plain data or registered objects.
+
+    Start the name with your own package's, as in "mylab.Shear". Loading needs the class to be imported first.
+    """
 
     def decorate(cls: Class) -> Class:
+        taken = REGISTRY.get(name, cls)
+        if (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise SurflowError(f"The name {name!r} already belongs to {taken.__module__}.{taken.__qualname__}.")
         construct = cls.__init__  # type: ignore[misc]
         signature = inspect.signature(construct)
         # A class without a constructor of its own inherits (*args, **kwargs), and takes nothing.
@@ -44,15 +48,17 @@ def register(name: str) -> Callable[[Class], Class]:
 
 def describe(value: Any) -> Any:
     """JSON data from which `rebuild` makes an equal, unfitted object."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if hasattr(value, "tolist"):  # an array, a tensor or one of their numbers
+        value = value.tolist()
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [describe(item) for item in value]
     name = vars(type(value)).get("_registered_as")
     if name is None:
-        raise SurflowError(f"Cannot save a {type(value).__name__}: its class is not registered.")
+        raise SurflowError(
+            f"Cannot save a {type(value).__name__}: its class is not registered. See surflow.register."
+        )
     return {"class": name, "settings": {key: describe(item) for key, item in value._settings.items()}}
 
 
@@ -62,6 +68,8 @@ def rebuild(description: Any) -> Any:
     if not isinstance(description, dict):
         return description
     if description["class"] not in REGISTRY:
-        raise SurflowError(f"it holds a {description['class']!r}, which is not a registered class")
+        raise SurflowError(
+            f"it holds a {description['class']!r}, which is not a registered class. Import its module first"
+        )
     settings = {key: rebuild(item) for key, item in description["settings"].items()}
     return REGISTRY[description["class"]](**settings)

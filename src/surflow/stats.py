@@ -38,3 +38,9 @@ def mixing_weights(likelihoods: Tensor, weights: Tensor, prior: float) -> Tensor
         claimed = mix * (likelihoods @ (share / (mix @ likelihoods).clamp(min=1e-300))) + prior / len(mix)
         mix = claimed / claimed.sum()
     return mix
+
+
+def choose(weights: Tensor) -> Tensor:
+    """For each row, along the last axis, an index drawn in proportion to the weights on the first."""
+    running = weights.cumsum(0)
+    return (running[:-1] <= torch.rand_like(running[-1]) * running[-1]).sum(0)

@@ -6,16 +6,21 @@ table's columns. Each part is judged on held-out rows, stops when it stalls, and
 
 import copy
 import math
+import numbers
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import rich.console
+import rich.progress
 import torch
 from torch import Tensor, nn
 
-from .errors import SurflowWarning
+from .errors import SurflowError, SurflowWarning
 
 Progress = Callable[[float, float], None]  # the share done, and the best held-out score
 CHUNK_ROWS = 2048
@@ -32,6 +37,9 @@ class Rows:
 
     tensors: tuple[Tensor, ...]
     weights: Tensor
+
+    def subset(self, rows: Any) -> "Rows":
+        return Rows(tuple(tensor[rows] for tensor in self.tensors), self.weights[rows])
 
 
 @dataclass(frozen=True)
@@ -221,3 +229,22 @@ def optimize(tasks: Sequence[Task], settings: Settings, progress: Progress | Non
 def _batches(rows: Tensor, size: int) -> Iterator[Tensor]:
     while True:
         yield from torch.randperm(len(rows), device=rows.device).tensor_split(max(1, round(len(rows) / size)))
+
+
+def deadline_after(time_limit: float | None) -> float:
+    if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
+        raise SurflowError(f"The time limit must be a positive number of seconds, not {time_limit!r}.")
+    return math.inf if time_limit is None else time.monotonic() + float(time_limit)
+
+
+@contextmanager
+def progress_bar(shown: bool | None) -> Iterator[Progress | None]:
+    """A bar on standard error; by default, only if that is a terminal."""
+    if not (sys.stderr.isatty() if shown is None else shown):
+        yield None
+        return
+    parts = ("{task.description}", rich.progress.BarColumn(), rich.progress.TimeElapsedColumn())
+    with rich.progress.Progress(*parts, console=rich.console.Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("Fitting", total=1)
+        yield lambda done, score: bar.update(task, completed=done, description=f"Fitting, held out {score:.2f}")
+        bar.update(task, completed=1)

@@ -1,40 +1,184 @@
-"""The normal density."""
+"""The normal density and its relatives."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..core import Density, batch_shape
+from ..core import require_count
 from ..errors import SurflowError
+from ..features import channel_moments
+from ..nets.choice import Hidden
 from ..registry import register
-from ..spaces import Real, Space
+from ..spaces import Positive, Real, Rectified, Space
+from ..stats import choose, shares
+from .parametric import Coordinatewise, Parametric
+
+LOG_ROOT_TAU, LOG_SCALE_LIMIT = math.log(math.tau) / 2, 30.0
 
 
-@register("densities.Normal")
-class Normal(Density):
-    """Independent normal coordinates, all with the same fixed mean and standard deviation."""
+class _LocationScale(Coordinatewise):
+    """Learned parameters are relative to a centre and a spread, so that training does not depend on units."""
 
-    _like: Tensor
+    centre: Tensor
+    spread: Tensor
 
-    def __init__(self, loc: float = 0.0, scale: float = 1.0) -> None:
-        super().__init__()
+    def __init__(self, loc: float, scale: float, hidden: Hidden | None, learn: bool, autoregressive: bool) -> None:
+        super().__init__(hidden, autoregressive, learn)
         if not (math.isfinite(loc) and 0 < scale < math.inf):
             raise SurflowError(f"A normal needs a finite loc and a positive scale, not {loc} and {scale}.")
         self.loc, self.scale = loc, scale
-        self.register_buffer("_like", torch.empty(0), persistent=False)
 
     def build(self, space: Space, context: Space | None) -> None:
-        if not isinstance(space, Real):
-            raise SurflowError(
-                f"it puts mass on the whole line, and {space} would lose some of it. "
-                "Add a layer that maps the space onto the line."
-            )
-        self.space = space
+        super().build(space, context)
+        if self.learn:
+            self.register_buffer("centre", torch.full((self.layout.size,), float(self.loc)))
+            self.register_buffer("spread", torch.full((self.layout.size,), float(self.scale)))
 
-    def log_prob(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        constant = self.space.size * math.log(self.scale * math.sqrt(2 * math.pi))
-        return self.space.total((x - self.loc).square()) * (-0.5 / self.scale**2) - constant
+    def start(self) -> Tensor:
+        return torch.zeros(2)
 
-    def sample(self, n: int | tuple[int, ...], context: Tensor | None = None) -> Tensor:
-        return self._like.new_empty(*batch_shape(n, context), *self.space.shape).normal_(self.loc, self.scale)
+    def fit(self, x: Tensor, weights: Tensor | None) -> Tensor:
+        self.centre, self.spread = channel_moments(x, weights)
+        return self.start().expand(x.shape[1], -1)
+
+    def _frame(self, parameters: Tensor | None) -> tuple[Any, Any, Any]:
+        """The location, the scale and its logarithm."""
+        if parameters is None:
+            return self.loc, self.scale, math.log(self.scale)
+        centre, spread = self.per_coordinate(self.centre), self.per_coordinate(self.spread)
+        log_scale = parameters[..., 0].clamp(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT) + spread.log()
+        loc = centre + spread * parameters[..., 1] if parameters.shape[-1] > 1 else 0.0
+        return loc, log_scale.exp(), log_scale
+
+    def each(self, x: Tensor, parameters: Tensor | None) -> Tensor:
+        loc, scale, log_scale = self._frame(parameters)
+        return (x - loc).square() * (-0.5 / scale**2) - (log_scale + LOG_ROOT_TAU)
+
+    def pick(self, shape: tuple[int, ...], parameters: Tensor | None) -> Tensor:
+        loc, scale, _ = self._frame(parameters)
+        return loc + scale * self._like.new_empty(shape).normal_()
+
+
+@register("densities.Normal")
+class Normal(_LocationScale):
+    """Normal coordinates. They are fixed at `loc` and `scale`, unless one of the other arguments is given.
+
+    Args:
+        hidden: the network that computes them from the context, such as (64, 64); () is linear.
+        learn: learn them for each coordinate, without regard to the context.
+        autoregressive: let each coordinate depend on those before it.
+    """
+
+    support = Real
+
+    def __init__(
+        self,
+        loc: float = 0.0,
+        scale: float = 1.0,
+        hidden: Hidden | None = None,
+        learn: bool = False,
+        autoregressive: bool = False,
+    ) -> None:
+        super().__init__(loc, scale, hidden, learn, autoregressive)
+
+
+@register("densities.HalfNormal")
+class HalfNormal(_LocationScale):
+    """The magnitudes of normal coordinates with mean 0. The arguments are as for `Normal`."""
+
+    support = Positive
+
+    def __init__(
+        self, scale: float = 1.0, hidden: Hidden | None = None, learn: bool = False, autoregressive: bool = False
+    ) -> None:
+        super().__init__(0.0, scale, hidden, learn, autoregressive)
+
+    def start(self) -> Tensor:
+        return torch.zeros(1)
+
+    def fit(self, x: Tensor, weights: Tensor | None) -> Tensor:
+        return super().fit(torch.cat([x, -x]), None if weights is None else weights.repeat(2))
+
+    def each(self, x: Tensor, parameters: Tensor | None) -> Tensor:
+        return super().each(x, parameters) + math.log(2)
+
+    def pick(self, shape: tuple[int, ...], parameters: Tensor | None) -> Tensor:
+        return super().pick(shape, parameters).abs()
+
+
+@register("densities.RectifiedNormal")
+class RectifiedNormal(Normal):
+    """max(0, z) for normal z: a probability at zero and a density above it. The arguments are as for `Normal`."""
+
+    support, pathwise = Rectified, False  # type: ignore[assignment]
+
+    def each(self, x: Tensor, parameters: Tensor | None) -> Tensor:
+        loc, scale, _ = self._frame(parameters)
+        log_zero = torch.special.log_ndtr(x.new_zeros(()) - loc / scale)
+        return torch.where(x == 0, log_zero, super().each(x, parameters))
+
+    def pick(self, shape: tuple[int, ...], parameters: Tensor | None) -> Tensor:
+        return super().pick(shape, parameters).relu()
+
+
+@register("densities.GaussianMixture")
+class GaussianMixture(Parametric):
+    """A learned mixture of normals with diagonal covariances. `initialize` puts their means on rows of the data.
+
+    Args:
+        hidden: the network that reads the context. None ignores it.
+    """
+
+    support, pathwise = Real, False
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, components: int = 8, hidden: Hidden | None = None) -> None:
+        super().__init__(hidden)
+        require_count("components", components, 1)
+        self.components = components
+
+    def build(self, space: Space, context: Space | None) -> None:
+        super().build(space, context)
+        self.register_buffer("centre", torch.zeros(self.layout.size))
+        self.register_buffer("spread", torch.ones(self.layout.size))
+
+    def start(self) -> Tensor:
+        return self._around(torch.randn(self.layout.size, self.components))
+
+    def _around(self, means: Tensor) -> Tensor:
+        return torch.cat([torch.zeros_like(means), means, torch.full_like(means, -0.5)], 1)
+
+    def fit(self, x: Tensor, weights: Tensor | None) -> Tensor:
+        self.centre, self.spread = channel_moments(x, weights)
+        rows = x[torch.multinomial(shares(weights, x), self.components, replacement=len(x) < self.components)]
+        return self._around(((rows - self.centre) / self.spread).T)
+
+    def _components(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Log weights, means and log scales, with the components on the last axis."""
+        logits, means, log_scales = parameters.unflatten(-1, (3, -1)).unbind(-2)
+        centre, spread = (self.per_coordinate(values)[..., None] for values in (self.centre, self.spread))
+        log_weights = (self._total(logits) / self.space.size**0.5).log_softmax(-1)
+        return (
+            log_weights,
+            centre + spread * means,
+            log_scales.clamp(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT) + spread.log(),
+        )
+
+    def _total(self, values: Tensor) -> Tensor:
+        return values.sum(tuple(range(-len(self.space.shape) - 1, -1)))
+
+    def score(self, x: Tensor, parameters: Tensor) -> Tensor:
+        log_weights, means, log_scales = self._components(parameters)
+        each = -((x[..., None] - means) * torch.exp(-log_scales)).square() / 2 - log_scales - LOG_ROOT_TAU
+        return (log_weights + self._total(each)).logsumexp(-1)
+
+    def pick(self, shape: tuple[int, ...], parameters: Tensor) -> Tensor:
+        log_weights, *moments = self._components(parameters)
+        batch, axes = shape[: -len(self.space.shape)], len(self.space.shape)
+        chosen = choose(log_weights.exp().expand(*batch, -1).movedim(-1, 0))
+        index = chosen.view(*batch, *[1] * (axes + 1)).expand(*shape, 1)
+        mean, log_scale = (values.expand(*shape, -1).gather(-1, index)[..., 0] for values in moments)
+        return mean + log_scale.exp() * torch.randn_like(mean)

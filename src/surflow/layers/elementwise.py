@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import SurflowError
 from ..maps import ScalarMap
-from ..nets import Conditioner
+from ..nets.choice import Hidden, axis_of, conditioner
+from ..nets.dense import Conditioner
 from ..registry import register
 from .vector import VectorLayer
 
@@ -15,11 +16,14 @@ MARGIN = 0.5  # standard deviations between the data's range and a linear tail
 
 
 class _Elementwise(VectorLayer):
-    def __init__(self, map: ScalarMap, hidden: Sequence[int]) -> None:
-        super().__init__()
+    def __init__(self, map: ScalarMap, hidden: Hidden | None, axis: int | None = None) -> None:
+        super().__init__(axis if axis_of(hidden) is None else axis_of(hidden))
         if not isinstance(map, ScalarMap):
             raise SurflowError(f"{type(self).__name__} takes a scalar map such as maps.Spline(), not {map!r}.")
         self.map, self.hidden = map, hidden
+
+    def _conditioner(self, inputs: int, coordinates: int, ranks: Tensor | None = None) -> Conditioner:
+        return conditioner(self.hidden, inputs, self.map.start().expand(coordinates, -1), self.layout, ranks)
 
 
 @register("layers.Marginal")
@@ -34,39 +38,38 @@ class Marginal(_Elementwise):
     1.0
 
     Args:
-        hidden: the widths of the network that reads the flow's context, if there is one. None ignores it.
+        hidden: the network that reads the flow's context, if there is one. None ignores it.
         linear_tails: continue with slope 1 beyond the range that `initialize` saw (until then, ±5). Use it in
             deep stacks: the inverse of a mixture's tail is a square, and many squares in turn overflow.
+        axis: share the maps among positions: 0 gives one for each channel, and -1 for each feature of a set.
     """
 
     centre: Tensor
     scale: Tensor
     limits: Tensor
 
-    def __init__(self, map: ScalarMap, hidden: Sequence[int] | None = (64,), linear_tails: bool = False) -> None:
-        super().__init__(map, hidden or ())
-        self.conditional, self.linear_tails = hidden is not None, linear_tails
+    def __init__(
+        self, map: ScalarMap, hidden: Hidden | None = (64,), linear_tails: bool = False, axis: int | None = None
+    ) -> None:
+        super().__init__(map, hidden, axis)
+        self.linear_tails = linear_tails
 
     def create(self, size: int, features: int) -> None:
         self.register_buffer("centre", torch.zeros(size, 1))
         self.register_buffer("scale", torch.ones(size, 1))
         self.register_buffer("limits", torch.tensor([-5.0, 5.0]).repeat(size, 1).T[..., None].contiguous())
-        self.conditional = self.conditional and features > 0
-        if self.conditional:
-            self.network = Conditioner(features, self.hidden, size, self.map.start())
-        else:
-            self.shared = nn.Parameter(self.map.start().repeat(size, 1)[..., None])
+        self.network = self._conditioner(features, size)
 
     def encode_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
         x = (x - self.centre) / self.scale
         inside = x.clamp(*self.limits) if self.linear_tails else x
-        z, log_slope = self.map.encode(inside, self._parameters_for(context))
+        z, log_slope = self.map.encode(inside, self.network(context))
         if self.linear_tails:
             z, log_slope = z + (x - inside), log_slope * (x == inside)
         return z, log_slope.sum(0) - self.scale.log().sum()
 
     def decode_columns(self, z: Tensor, context: Tensor | None) -> Tensor:
-        parameters, inside = self._parameters_for(context), z
+        parameters, inside = self.network(context), z
         if self.linear_tails:
             low, high = (
                 self.map.encode(end.expand(-1, parameters.shape[-1]), parameters)[0] for end in self.limits
@@ -81,14 +84,7 @@ class Marginal(_Elementwise):
         self.centre, self.scale = _centre_and_scale(x, shares)
         x = (x - self.centre) / self.scale
         self.limits = torch.stack([x.amin(1) - MARGIN, x.amax(1) + MARGIN])[..., None]
-        fitted = self.map.fit(x, shares)
-        if self.conditional:
-            self.network.restart(fitted)
-        else:
-            self.shared.copy_(fitted[..., None])
-
-    def _parameters_for(self, context: Tensor | None) -> Tensor:
-        return self.network(context) if self.conditional else self.shared
+        self.network.restart(self.map.fit(x, shares))
 
 
 def _centre_and_scale(x: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,18 +106,19 @@ class Coupling(_Elementwise):
     """The second half of the coordinates through maps that depend on the first half (Dinh et al. 2017).
 
     Args:
-        hidden: the widths of the conditioner's hidden layers.
+        hidden: the widths of the conditioner's hidden layers. With a network from `surflow.nets`, the halves are
+            those of an image's channels or of a set's features.
         swap: change the first half instead. Alternate it from layer to layer.
     """
 
-    def __init__(self, map: ScalarMap, hidden: Sequence[int] = (128, 128), swap: bool = False) -> None:
+    def __init__(self, map: ScalarMap, hidden: Hidden = (128, 128), swap: bool = False) -> None:
         super().__init__(map, hidden)
         self.swap = swap
 
     def create(self, size: int, features: int) -> None:
         self.halves = [size // 2, size - size // 2] if size > 1 or not self.swap else [1, 0]
         kept, changed = self.halves[:: -1 if self.swap else 1]
-        self.network = Conditioner(kept + features, self.hidden, changed, self.map.start())
+        self.network = self._conditioner(kept + features, changed)
 
     def encode_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
         kept, changed = x.split(self.halves)[:: -1 if self.swap else 1]
@@ -132,6 +129,12 @@ class Coupling(_Elementwise):
         kept, changed = z.split(self.halves)[:: -1 if self.swap else 1]
         changed = self.map.decode(changed, self.network(_joined(kept, context)))
         return torch.cat([changed, kept] if self.swap else [kept, changed])
+
+    def generate_columns(self, z: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        kept, changed = z.split(self.halves)[:: -1 if self.swap else 1]
+        changed = self.map.decode(changed, parameters := self.network(_joined(kept, context)))
+        term = self.map.encode(changed, parameters)[1].sum(0)
+        return torch.cat([changed, kept] if self.swap else [kept, changed]), term
 
 
 @register("layers.Autoregressive")
@@ -146,7 +149,7 @@ class Autoregressive(_Elementwise):
 
     def create(self, size: int, features: int) -> None:
         ranks = torch.cat([torch.arange(1, size + 1), torch.zeros(features, dtype=torch.long)])
-        self.network = Conditioner(size + features, self.hidden, size, self.map.start(), ranks)
+        self.network = self._conditioner(size + features, size, ranks)
 
     def encode_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
         z, log_slope = self.map.encode(x, self.network(_joined(x, context)))

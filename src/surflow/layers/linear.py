@@ -30,8 +30,8 @@ class Rotation(VectorLayer):
     reason = VOLUME_KEPT
     matrix: Tensor
 
-    def __init__(self, kind: str = "pca") -> None:
-        super().__init__()
+    def __init__(self, kind: str = "pca", axis: int | None = None) -> None:
+        super().__init__(axis)
         self.kind = _checked(kind)
 
     def create(self, size: int, features: int) -> None:
@@ -60,8 +60,8 @@ class Householder(VectorLayer):
     reason = VOLUME_KEPT
     upper: Tensor
 
-    def __init__(self, reflections: int | None = None, start: str = "pca") -> None:
-        super().__init__()
+    def __init__(self, reflections: int | None = None, start: str = "pca", axis: int | None = None) -> None:
+        super().__init__(axis)
         require_count("reflections", 1 if reflections is None else reflections, 1)
         self.reflections, self.start = reflections, _checked(start)
 
@@ -95,6 +95,7 @@ class Linear(VectorLayer):
     """z = L U (x - m - C context), with triangular L and U (Kingma and Dhariwal 2018).
 
     It starts as the identity. `initialize` regresses the data on the context and whitens what is left.
+    With `axis=0` it is an invertible 1 × 1 convolution.
     """
 
     whitening: Tensor  # a fixed part of the matrix, so that training does not depend on the data's units
@@ -157,8 +158,8 @@ class Permutation(VectorLayer):
     reason = VOLUME_KEPT
     order: Tensor
 
-    def __init__(self, order: str | Sequence[int] = "reverse") -> None:
-        super().__init__()
+    def __init__(self, order: str | Sequence[int] = "reverse", axis: int | None = None) -> None:
+        super().__init__(axis)
         self.wanted = order
 
     def create(self, size: int, features: int) -> None:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..core import Layer
 from ..errors import SurflowError
+from ..layout import Layout
 from ..spaces import Real, Space
 from ..stats import shares
 
@@ -13,13 +14,23 @@ class VectorLayer(Layer):
     """A bijection of `Real`, written for matrices of (coordinates, rows).
 
     That is the kernels' layout. Results are transposed views, so a stack of such layers copies nothing.
+
+    Args:
+        axis: apply the same map along this axis at every position on the others: 0 for an image's channels, or -1
+            for the features of a set's items. By default the whole observation is one vector.
     """
+
+    def __init__(self, axis: int | None = None) -> None:
+        super().__init__()
+        self.axis = axis
 
     def build(self, space: Space, context: Space | None) -> Space:
         if not isinstance(space, Real):
-            raise SurflowError(f"it maps the whole line, and its input is {space}. Put layers.Unbound() before it.")
-        self.shape = space.shape
-        self.create(space.size, context.size if context else 0)
+            raise SurflowError(
+                f"it maps the whole line, and its input is {space}. Put {space.way_to_real} before it."
+            )
+        self.layout = Layout(space, context, self.axis)
+        self.create(self.layout.size, self.layout.features)
         return space
 
     def create(self, size: int, features: int) -> None:
@@ -32,27 +43,33 @@ class VectorLayer(Layer):
     def decode_columns(self, z: Tensor, context: Tensor | None) -> Tensor:
         raise NotImplementedError
 
+    def generate_columns(self, z: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        x = self.decode_columns(z, context)
+        return x, self.encode_columns(x, context)[1]
+
     def fit_columns(self, x: Tensor, context: Tensor | None, shares: Tensor) -> None:
         pass
 
     def encode(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        batch = self.layout.space.batch(x)
         z, term = self.encode_columns(*self._as_columns(x, context))
-        if x.ndim == 2 and len(self.shape) == 1:  # the usual case, spared the reshaping's autograd nodes
-            return z.T, term if term.ndim else term.expand(len(x))
-        return z.T.reshape(x.shape), term.expand(z.shape[1]).reshape(x.shape[: -len(self.shape)])
+        return self.layout.restored(z, batch), self.layout.total(term, batch)
 
     def decode(self, z: Tensor, context: Tensor | None = None) -> Tensor:
-        return self.decode_columns(*self._as_columns(z, context)).T.reshape(z.shape)
+        return self.layout.restored(self.decode_columns(*self._as_columns(z, context)), self.layout.space.batch(z))
+
+    def generate(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        batch = self.layout.space.batch(z)
+        x, term = self.generate_columns(*self._as_columns(z, context))
+        return self.layout.restored(x, batch), self.layout.total(term, batch)
 
     @torch.no_grad()
     def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
-        x, context = self._as_columns(x, context)
-        self.fit_columns(x, context, shares(weights, x.T))
+        columns, context = self._as_columns(x, context)
+        weights = None if weights is None else weights.repeat_interleave(columns.shape[1] // len(x))
+        self.fit_columns(columns, context, shares(weights, columns.T))
 
     def _as_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        batch = x.shape[: -len(self.shape)]
-        if context is not None:
-            context = context.expand(*batch, -1).reshape(-1, context.shape[-1]).T
-        if x.ndim != 2 or len(self.shape) != 1:
-            x = x.reshape(-1, torch.Size(self.shape).numel())
-        return x.T, context
+        if context is None or not self.layout.features:
+            return self.layout.columns(x), None
+        return self.layout.columns(x), self.layout.context_columns(context, self.layout.space.batch(x)).to(x.dtype)

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import maps
+from ..bridge import Bridge, Marginals
 from ..core import Layer, build_once
 from ..densities import Normal
 from ..flow import Flow
 from ..layers import Coupling, Householder, Linear, Marginal, Permutation, Rotation
 from ..spaces import Real
 from ..stats import shares
-from ..table.bridge import Bridge, Marginals
 from ..training import Rows, Settings, Task
 from .problem import Problem
 

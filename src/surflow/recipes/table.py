@@ -6,7 +6,7 @@ import time
 import torch
 
 from ..flow import Flow
-from ..table.density import Table
+from ..table.density import TableModel
 from ..training import Settings
 from .problem import Problem
 
@@ -20,31 +20,31 @@ def autoregressive(problem: Problem) -> Flow:
     if columns > MANY_COLUMNS:
         # A narrow model learns most in a short time. A larger one pays if the time limit would outlast it.
         if rows > MANY_ROWS and rows * columns / VALUES_A_SECOND < problem.deadline - time.monotonic() < math.inf:
-            return _trained(problem, Table(hidden=64, components=16, members=2))
-        return _trained(problem, Table(hidden=32, components=16))
+            return _trained(problem, TableModel(hidden=64, components=16, members=2))
+        return _trained(problem, TableModel(hidden=32, components=16))
     if rows > MANY_ROWS:
-        return _trained(problem, Table(hidden=64, components=32, outcome_members=3, waves=(3, 7)))
+        return _trained(problem, TableModel(hidden=64, components=32, outcome_members=3, waves=(3, 7)))
     orders = _orders(problem)
     if len(orders) > 1:
         x, context, weights = problem.held_out()
         scores = {}
         for order in orders:
-            trial = _trained(problem.within(0.1), Table(order, components=8), steps=400)
+            trial = _trained(problem.within(0.1), TableModel(order, components=8), steps=400)
             scores[order] = (trial.log_prob(x, context).detach() @ weights).item()
             if time.monotonic() > problem.within(0.5).deadline - 2:
                 break
         orders = [max(scores, key=scores.__getitem__)]
-    return _trained(problem, Table(orders[0], hidden=32, components=12, members=4, outcome_members=4))
+    return _trained(problem, TableModel(orders[0], hidden=32, components=12, members=4, outcome_members=4))
 
 
 def quick_table(problem: Problem) -> Flow:
     """A small model, for estimates that need many fits."""
     # Strong decay keeps mixtures from overfitting few rows, but would keep a softmax from ever being sure.
     decay = 0.1 if all(column.labels for column in problem.space.columns) else min(1, 7000 / problem.training)
-    return _trained(problem, Table(hidden=32, components=8), max(1500, problem.training / 50), decay)
+    return _trained(problem, TableModel(hidden=32, components=8), max(1500, problem.training / 50), decay)
 
 
-def _trained(problem: Problem, table: Table, steps: float | None = None, weight_decay: float = 0.1) -> Flow:
+def _trained(problem: Problem, table: TableModel, steps: float | None = None, weight_decay: float = 0.1) -> Flow:
     flow = Flow(problem.space, [], table, problem.given).to(problem.x.device)
     tasks = table.prepare(problem.x, problem.context, problem.weights, problem.training)
     batch_size = 384 if problem.training > MANY_ROWS else 128

@@ -25,7 +25,7 @@ def as_frame(data: Any) -> pd.DataFrame:
             raise SurflowError(f"The data is not a table: {error}") from None
         if array.ndim not in (1, 2):
             raise SurflowError(f"Expected a table of rows and columns, not an array of shape {array.shape}.")
-        data = pd.DataFrame(array)
+        data = pd.DataFrame(array, copy=False)
     names = pd.Index([str(name) for name in data.columns])
     if names.has_duplicates:
         raise SurflowError(f"More than one column is named {names[names.duplicated()][0]!r}.")

@@ -1,13 +1,13 @@
 """A smooth, standardised coordinate for the ordinary numbers of one column."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import softplus
 
+from ..core import Precise
 from ..errors import SurflowError
 from ..stats import moments, quantiles
 from .outcomes import Outcomes
@@ -22,21 +22,6 @@ class Cell(NamedTuple):
     lower: Tensor
     upper: Tensor
     log_width: Tensor
-
-
-class Precise(nn.Module):
-    """A module whose buffers stay float64, and take their sizes from the data or the file."""
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for name, buffer in self.named_buffers(recurse=False):
-            setattr(self, name, buffer.new_empty(state.get(prefix + name, buffer).shape))
-        super()._load_from_state_dict(state, prefix, *rest)
-
-    def keep(self, name: str, values: Any) -> None:
-        self.register_buffer(name, torch.as_tensor(values, dtype=torch.float64))
 
 
 class Axis(Precise):

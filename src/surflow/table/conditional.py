@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.cells import MAX_LOG_SCALE, MIN_LOG_SCALE
+from ..stats import choose
 from .encoder import VIEWS, Encoder
 from .factors import BodyFactors, Factors, OutcomeFactors
 from .outcomes import BODY
@@ -82,9 +83,3 @@ class Conditional:
             if axis.column.step and halving % 4 == 3 and torch.equal(axis.value(low), axis.value(high)):
                 break
         return axis.value((low + high) / 2)
-
-
-def choose(weights: Tensor) -> Tensor:
-    """For each row, along the last axis, an index drawn in proportion to the weights on the first."""
-    running = weights.cumsum(0)
-    return (running[:-1] <= torch.rand_like(running[-1]) * running[-1]).sum(0)

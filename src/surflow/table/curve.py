@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from ..core import Precise
 from ..stats import mixing_weights, shares
-from .axis import SOFTNESS, Axis, Cell, CircularAxis, LatticeAxis, Precise
+from .axis import SOFTNESS, Axis, Cell, CircularAxis, LatticeAxis
 
 BIN_WIDTHS = [2.0**-power for power in range(-1, 7)]  # in normal scores
 MAX_HEAPS = 200_000  # distinct values, beyond which single ones get no bin of their own

@@ -21,8 +21,8 @@ from .outcomes import BODY
 MIN_DOUBT = 1e-4  # the marginal's least weight, which limits what one wild row can cost
 
 
-@register("densities.Table")
-class Table(Density):
+@register("TableModel")
+class TableModel(Density):
     """p(row) = Π p(column given the columns before it), exact for every kind of column.
 
     Args:
@@ -58,7 +58,7 @@ class Table(Density):
     def build(self, space: Space, context: Space | None) -> None:
         if not isinstance(space, Record) or not isinstance(context, Record | None):
             raise SurflowError(f"it models the rows of a table, not {space}.")
-        self.order = self.order or list(range(space.size))
+        self.order, self.context = self.order or list(range(space.size)), context
         chain: list[Encoder] = []
         for column in [*(context.columns if context else ()), *(space.columns[j] for j in self.order)]:
             chain.append(Encoder(column, chain[-1] if chain else None, self.waves))
@@ -120,7 +120,7 @@ class Table(Density):
 
     @torch.no_grad()
     def sample(self, n: int | tuple[int, ...], context: Tensor | None = None) -> Tensor:
-        batch = batch_shape(n, context)
+        batch = batch_shape(n, context, self.context)
         features, columns = self.blank_features(batch, context), {}
         for j in self.order:
             columns[j] = self.conditional(j, features).sample()

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ..columns import ColumnInfo
+from ..core import Precise
 from ..stats import shares
-from .axis import Cell, LatticeAxis, Precise, axis_for
+from .axis import Cell, LatticeAxis, axis_for
 from .curve import Curve
 from .outcomes import BODY, IMPOSSIBLE, RESERVE, Outcomes
 from .regression import regress

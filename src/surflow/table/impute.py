@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from ..core import Density
-from .density import Table
+from .density import TableModel
 
 ROWS_AT_ONCE = 2**14
 
 
 @torch.no_grad()
 def impute(
-    table: Table, density: Density, x: Tensor, context: Tensor | None, n: int, k: int
+    table: TableModel, density: Density, x: Tensor, context: Tensor | None, n: int, k: int
 ) -> tuple[Tensor, Tensor]:
     """n completions of each row, (n, rows, columns), chosen from k proposals; and their effective number.
 
@@ -34,7 +34,7 @@ def impute(
     return filled, effective
 
 
-def _propose(table: Table, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
+def _propose(table: TableModel, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
     gaps = x.isnan()
     features, log_present = table.blank_features(x.shape[:-1], context), torch.zeros_like(x)
     for j in table.order:

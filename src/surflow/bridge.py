@@ -7,16 +7,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..core import Account, Density, batch_shape, build_once
-from ..flow import Flow
-from ..registry import register
-from ..spaces import Space
-from .density import Table
-from .line import Line
+from .core import Account, Density, batch_shape, build_once
+from .flow import Flow
+from .registry import register
+from .spaces import Space
+from .table.density import TableModel
+from .table.line import Line
 
 
-@register("densities.Marginals")
-class Marginals(Table):
+@register("Marginals")
+class Marginals(TableModel):
     """Independent columns, each with a way to the real line, by way of noise if it is discrete.
 
     A `plain` column is only standardised, with uniform noise inside a lattice's cell, so linear relations
@@ -67,7 +67,7 @@ def _log_normal(z: Tensor) -> Tensor:
     return -(z.square() + math.log(2 * math.pi)) / 2
 
 
-@register("densities.Bridge")
+@register("Bridge")
 class Bridge(Density):
     """Lifts each row to a real vector, and scores that by a flow. It is a bound if any column is discrete."""
 
@@ -96,7 +96,7 @@ class Bridge(Density):
 
     @torch.no_grad()
     def sample(self, n: int | tuple[int, ...], context: Tensor | None = None) -> Tensor:
-        batch = batch_shape(n, context)
+        batch = batch_shape(n, context, self.marginals.context)
         features = self.marginals.features(batch, context)
         y = self.flow.sample(math.prod(batch) if features is None else (), features)
         return self.marginals.lower(y).reshape(*batch, y.shape[1])

@@ -1,0 +1,47 @@
+"""The uniform distribution."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..core import Density, batch_shape
+from ..errors import SurflowError
+from ..registry import register
+from ..spaces import Circle, Interval, Labels, Lattice, Permutations, Space
+
+
+@register("densities.Uniform")
+class Uniform(Density):
+    """Uniform on an `Interval`, a `Circle` or any finite space, whatever the context."""
+
+    _like: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("_like", torch.empty(0), persistent=False)
+
+    @staticmethod
+    def suits(space: Space) -> bool:
+        return isinstance(space, Interval | Circle) or space.count is not None
+
+    def build(self, space: Space, context: Space | None) -> None:
+        if not self.suits(space):
+            raise SurflowError(f"it needs a bounded space, and would lose the mass of {space} beyond any bounds.")
+        self.space, self.context = space, context
+        self.ends = (space.lower, space.upper) if isinstance(space, Interval) else (0, getattr(space, "period", 1))
+        self.log_size = math.log(space.count) if space.count else space.size * math.log(self.ends[1] - self.ends[0])
+
+    def log_prob(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        return self._like.new_full(self.space.batch(x), -self.log_size)
+
+    def sample(self, n: int | tuple[int, ...], context: Tensor | None = None) -> Tensor:
+        space, dtype = self.space, self._like.dtype
+        shape = *batch_shape(n, context, self.context), *space.shape
+        if space.count is None:
+            return self._like.new_empty(shape).uniform_(*self.ends)
+        noise = torch.rand(shape, dtype=torch.float64, device=self._like.device)
+        if isinstance(space, Lattice) and space.cells:
+            return space.value((noise * space.spread(space.cells, noise)).floor())
+        assert isinstance(space, Labels | Permutations)
+        return ((noise * space.classes).floor() if isinstance(space, Labels) else noise.argsort()).to(dtype)

@@ -1,0 +1,9 @@
+"""Conditioners: the networks that give a map or a density its parameters.
+
+Wherever an argument is called `hidden`, it takes the widths of a dense network's hidden layers, or one of the
+networks listed here.
+"""
+
+from .grids import Convolutions, Equivariant
+
+__all__ = ["Convolutions", "Equivariant"]

@@ -1,0 +1,66 @@
+"""Conditioners that treat each row by itself."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from ..core import require_count
+
+
+class Conditioner(nn.Module):
+    """From (inputs, rows) to (coordinates, size, rows). Rows run along the last axis, as the kernels want them."""
+
+    def restart(self, parameters: Tensor) -> None:
+        """Give these (coordinates, size) parameters for every input."""
+        raise NotImplementedError
+
+
+class Constant(Conditioner):
+    """The same parameters for all rows, with a last axis of 1."""
+
+    def __init__(self, start: Tensor) -> None:
+        super().__init__()
+        self.shared = nn.Parameter(start[..., None].contiguous().clone())
+
+    def forward(self, h: Tensor | None) -> Tensor:
+        return self.shared
+
+    def restart(self, parameters: Tensor) -> None:
+        self.shared.data.copy_(parameters[..., None])
+
+
+class Dense(Conditioner):
+    """A multilayer perceptron.
+
+    Args:
+        ranks: for each input, the first coordinate that may depend on it. By default all may.
+    """
+
+    def __init__(self, inputs: int, hidden: Sequence[int], start: Tensor, ranks: Tensor | None = None) -> None:
+        super().__init__()
+        for width in hidden:
+            require_count("A hidden layer's width", width, 1)
+        self.shape = coordinates, size = start.shape
+        sizes = [inputs, *hidden, coordinates * size]
+        self.weights = nn.ParameterList(torch.randn(b, a) / a**0.5 for a, b in pairwise(sizes))
+        self.biases = nn.ParameterList(torch.randn(size, 1) / 4 for size in sizes[1:])
+        self.restart(start)
+        self.masked = ranks is not None
+        if ranks is not None:
+            lowest = min(int(ranks.min()), coordinates - 1)
+            units = [lowest + torch.arange(width) * (coordinates - lowest) // width for width in hidden]
+            layers = [ranks, *units, torch.arange(coordinates).repeat_interleave(size)]
+            for number, (before, after) in enumerate(pairwise(layers)):
+                self.register_buffer(f"mask{number}", before <= after[:, None], persistent=False)
+
+    def forward(self, h: Tensor) -> Tensor:
+        for number, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            weight = weight * self.get_buffer(f"mask{number}") if self.masked else weight
+            h = torch.addmm(bias, weight, h.relu_() if number else h.to(weight.dtype))
+        return h.unflatten(0, self.shape)
+
+    def restart(self, parameters: Tensor) -> None:
+        self.weights[-1].data.zero_()
+        self.biases[-1].data.copy_(parameters.reshape(-1, 1))
