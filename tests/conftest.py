@@ -1,9 +1,12 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import surflow as sf
+from surflow.cli import main
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +17,22 @@ def seed_torch():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def surflow(capsys, monkeypatch, tmp_path):
+    """Runs the command in a new folder, checks its exit status, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        monkeypatch.setattr(sys, "argv", ["surflow", *command.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        captured = capsys.readouterr()
+        assert stopped.value.code == status, captured.err
+        return captured
+
+    return run
 
 
 def station_records(n, seed):

@@ -7,24 +7,14 @@ import pandas as pd
 import pytest
 
 import surflow as sf
-from surflow.cli import demo, main
+from surflow.cli import demo
 
 
 @pytest.fixture
-def run(capsys, monkeypatch, tmp_path, model, fresh_records):
-    monkeypatch.chdir(tmp_path)
+def run(surflow, model, fresh_records):
     model.save("m.surflow")
     fresh_records.head(300).to_csv("data.csv", index=False)
-
-    def run(command, status=0):
-        monkeypatch.setattr(sys, "argv", ["surflow", *command.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        captured = capsys.readouterr()
-        assert stopped.value.code == status, captured.err
-        return captured
-
-    return run
+    return surflow
 
 
 def test_help_does_not_import_torch():

@@ -12,7 +12,12 @@ import surflow as sf
 from surflow import Flow, densities, layers, maps, nets, spaces, splits, testing
 from surflow.registry import REGISTRY, describe
 
-MAPS = {"affine": maps.Affine(), "mixture": maps.LogisticMixture(4), "spline": maps.Spline()}
+MAPS = {
+    "affine": maps.Affine(),
+    "mixture": maps.LogisticMixture(4),
+    "logit": maps.LogitMixture(3),
+    "spline": maps.Spline(),
+}
 PLANE = spaces.Real(2)
 
 
@@ -79,28 +84,45 @@ LAYERS = {
     "drawn signs": (spaces.Positive(2), lambda: layers.Draw(splits.Abs(), densities.Bernoulli((8,)))),
     "learned order": (spaces.Real(3), lambda: layers.Sort(densities.PlackettLuce((8,)))),
     "drawn order": (spaces.Ordered(3), lambda: layers.Draw(splits.Sort(), densities.PlackettLuce((8,)))),
-    "flow for gaps": (spaces.Real(3), lambda: layers.MaxPool(3, [densities.Categorical((8,)), inner_flow(layers.Unbound())])),
+    "flow for gaps": (
+        spaces.Real(3),
+        lambda: layers.MaxPool(3, [densities.Categorical((8,)), inner_flow(layers.Unbound())]),
+    ),
     "flow for a slice": (spaces.Real(3), lambda: layers.FactorOut(2, inner_flow())),
     "augmented": (spaces.Real(1), lambda: layers.Augment(2, inner_flow())),
-    "variational noise": (spaces.Lattice(2, 0.5, cells=(3, 4)), lambda: layers.Dequantize(inner_flow(layers.Unbound()))),
+    "variational noise": (
+        spaces.Lattice(2, 0.5, cells=(3, 4)),
+        lambda: layers.Dequantize(inner_flow(layers.Unbound(), scale=3)),
+    ),
     "learned offsets": (PLANE, lambda: layers.Quantize(0.7, inner_flow(layers.Unbound()))),
     "flow for depths": (spaces.Rectified(2), lambda: layers.Unrectify(inner_flow(layers.Unbound(), scale=3))),
     "flow for dropped depths": (PLANE, lambda: layers.Drop(splits.Rectify(), inner_flow(layers.Unbound()))),
     "ordered": (spaces.Ordered((2, 2)), layers.Unbound),
     "mixed": (MIXED, layers.Unbound),
-    "autoencoder": (spaces.Labels(3, 2), lambda: layers.Stochastic(conditional_normal(), densities.Bernoulli((8,)), 2)),
+    "autoencoder": (
+        spaces.Labels(3, 2),
+        lambda: layers.Stochastic(conditional_normal(), densities.Bernoulli((8,)), 2),
+    ),
     "flows as coders": (PLANE, lambda: layers.Stochastic(inner_flow(), inner_flow())),
     "table as decoder": (MIXED, lambda: layers.Stochastic(conditional_normal(), densities.Table(8, 2), 1)),
-    "discrete latent": (PLANE, lambda: layers.Stochastic(densities.Categorical((8,)), conditional_normal(), spaces.Labels(1, 3))),
+    "discrete latent": (
+        PLANE,
+        lambda: layers.Stochastic(densities.Categorical((8,)), conditional_normal(), spaces.Labels(1, 3)),
+    ),
     "shuffle": (SET, layers.Shuffle),
     "sets": (SET, lambda: layers.Coupling(maps.Spline(), nets.Equivariant(16, 1, attention=True))),
     "wrapped": (spaces.Circle(2), lambda: layers.Unwrap(1)),
+    "roll": (IMAGE, layers.Roll),
+    "digits": (spaces.Labels(2, 7), layers.Digits),
     "reshape": (IMAGE, lambda: layers.Reshape(4)),
     "squeeze": (IMAGE, layers.Squeeze),
     "spread": (spaces.Real((4, 1, 1)), lambda: layers.Squeeze(undo=True)),
     "1 x 1 convolution": (spaces.Real((2, 1, 2)), lambda: layers.Linear(axis=0)),
-    "convolutions": (spaces.Real((2, 2, 1)), lambda: layers.Coupling(maps.Affine(), nets.Convolutions(4, 1, positions=True))),
-}  # fmt: skip
+    "convolutions": (
+        spaces.Real((2, 2, 1)),
+        lambda: layers.Coupling(maps.Affine(), nets.Convolutions(4, 1, positions=True)),
+    ),
+}
 DENSITIES = {
     "normal": (PLANE, lambda: densities.Normal(1, 2, (8,), autoregressive=True)),
     "normal image": (IMAGE, lambda: densities.Normal(hidden=nets.Convolutions(4, 1))),
@@ -111,9 +133,17 @@ DENSITIES = {
     "mixture": (PLANE, lambda: densities.GaussianMixture(3, (8,))),
     "categorical": (spaces.Labels(2, 3), lambda: densities.Categorical((8,), autoregressive=True)),
     "bounded lattice": (spaces.Lattice(2, 0.1, 5, 4), lambda: densities.DiscretizedLogistic(2, (8,), True)),
+    "diffusion": (spaces.Labels(2, 3), lambda: densities.Diffusion((8,), steps=3)),
+    "causal": (
+        spaces.Labels((2, 3), 3),
+        lambda: densities.Categorical(nets.Convolutions(16, 1, True, causal=True), True),
+    ),
     "lattice": (spaces.Lattice(2, 3), lambda: densities.DiscretizedLogistic(2, (8,))),
-    "table": (spaces.Product([spaces.Labels(1, 3), spaces.Lattice(1, cells=5), spaces.Interval(1)]), densities.Table),
-}  # fmt: skip
+    "table": (
+        spaces.Product([spaces.Labels(1, 3), spaces.Lattice(1, cells=5), spaces.Interval(1)]),
+        densities.Table,
+    ),
+}
 STATES = ["untrained", "fitted and disturbed", "with a context"]
 every_flow = pytest.mark.parametrize("name", EXAMPLES)
 every_state = pytest.mark.parametrize("state", STATES)
@@ -153,6 +183,7 @@ def classes_in(description):
 def test_every_registered_class_has_an_example(model, rng):
     # Models of tables keep their promises in test_table_probabilities.py and test_flow_methods.py.
     fitted = [model, sf.fit(rng.normal(size=30), method="rbig")]
+    fitted.append(sf.fit(rng.integers(3, size=(20, 4)), method="causal", time_limit=0.1))
     examples = [make(name, "untrained")[0] for name in EXAMPLES] + fitted
     examples += [[space, part()] for space, part in [*LAYERS.values(), *DENSITIES.values()]] + list(SPLITS.values())
     assert set().union(*(classes_in(describe(example)) for example in examples)) == {
@@ -188,7 +219,7 @@ def test_the_term_is_the_log_determinant_far_into_the_tails(name, state):
     flow, context = make(name, state)
     flow = flow.double()
     distances = [1, 10, 100, 1e6] if flow.space == PLANE else [1, 3, 9]
-    if "affine" in name and "marginal" not in name:
+    if ("affine" in name or "logit" in name) and "marginal" not in name:
         distances = distances[:3]  # a shift that grows with the input leaves no digits for autodiff's determinant
     for distance in distances:
         for sign in (1, -1):

@@ -126,7 +126,7 @@ def test_a_linear_gaussian_autoencoder_gives_its_known_marginal():
     w, noise = torch.tensor([[1.0, 1], [1, -1], [0, 0]]), 0.7
     flow, q = linear_autoencoder(w, noise)
     x = flow.sample(20).detach()
-    wanted = stats.multivariate_normal(cov=w @ w.T + noise**2 * np.eye(3)).logpdf(x)
+    wanted = stats.multivariate_normal(cov=w @ w.T + noise**2 * torch.eye(3)).logpdf(x)
     assert flow.log_prob(x).mean() < wanted.mean() - 1
     variance = 1 / (1 + 2 / noise**2)
     q.network.weights[0].data[1::2] = variance * w.T / noise**2
@@ -192,7 +192,11 @@ def bound_on(*first):
         (spaces.Real(2), [layers.Sum(splits.Max())], "cannot be listed"),
         (spaces.Ordered(50), [layers.Sum(splits.Sort())], r"about 10\^64 branches.*Draw\(Sort\)"),
         (spaces.Positive(784), [layers.Sum(splits.Abs())], "budget"),
-        (spaces.Positive(7), [layers.Sum(splits.Abs()), layers.Fold(), layers.Sum(splits.Abs())], "layer 3.*16,384"),
+        (
+            spaces.Positive(7),
+            [layers.Sum(splits.Abs()), layers.Fold(), layers.Sum(splits.Abs())],
+            "layer 3.*16,384",
+        ),
         (spaces.Real(2), [layers.Augment(q=bound_on())], r"layer 1 \(Draw\(Slice\)\): q must give the exact"),
         (spaces.Real(2), [layers.Stochastic(bound_on(), densities.Normal())], "q must give the exact"),
         (spaces.Real(2), [layers.FactorOut(p=densities.HalfNormal())], r"p \(HalfNormal\).*would lose"),
@@ -201,7 +205,7 @@ def bound_on(*first):
         (spaces.Ordered(3), [layers.Shuffle()], "cannot change places"),
         (spaces.Real(3), [layers.Drop(splits.Linear([[1, 1]]))], "2 columns"),
     ],
-)  # fmt: skip
+)
 def test_a_faulty_composition_is_refused_with_the_layer_and_the_fix(space, stack, cause):
     with pytest.raises(sf.SurflowError, match=cause):
         Flow(space, stack, densities.Normal())

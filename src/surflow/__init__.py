@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import densities, layers, maps, nets, spaces, splits, testing
     from .columns import Column
+    from .comparison import Comparison, compare
     from .core import Density, Layer
     from .errors import SurflowError, SurflowWarning
     from .fitting import fit
@@ -13,13 +14,16 @@ if TYPE_CHECKING:
     from .information import Estimate, entropy, kl_divergence, mutual_information, total_correlation
     from .learning import Normalizer, approximate, train
     from .ledger import Ledger
-    from .model import Model, load
+    from .models import Model, load
+    from .quality import Copies, TwoSampleTest, find_copies, two_sample_test
     from .registry import register
-    from .schema.inspection import Schema, inspect
+    from .schema import Schema, inspect
 
 __version__ = "0.1.0"
 __all__ = [
     "Column",
+    "Comparison",
+    "Copies",
     "Density",
     "Estimate",
     "Flow",
@@ -30,9 +34,12 @@ __all__ = [
     "Schema",
     "SurflowError",
     "SurflowWarning",
+    "TwoSampleTest",
     "approximate",
+    "compare",
     "densities",
     "entropy",
+    "find_copies",
     "fit",
     "inspect",
     "kl_divergence",
@@ -47,11 +54,14 @@ __all__ = [
     "testing",
     "total_correlation",
     "train",
+    "two_sample_test",
 ]
 
 # Names are imported on first use, so that the command's help does not wait for PyTorch.
 _HOMES = {
     "columns": ["Column"],
+    "comparison": ["Comparison", "compare"],
+    "quality": ["Copies", "TwoSampleTest", "find_copies", "two_sample_test"],
     "core": ["Density", "Layer"],
     "errors": ["SurflowError", "SurflowWarning"],
     "fitting": ["fit"],
@@ -60,8 +70,8 @@ _HOMES = {
     "learning": ["Normalizer", "approximate", "train"],
     "registry": ["register"],
     "ledger": ["Ledger"],
-    "model": ["Model", "load"],
-    "schema.inspection": ["Schema", "inspect"],
+    "models": ["Model", "load"],
+    "schema": ["Schema", "inspect"],
 }
 
 

@@ -11,56 +11,86 @@ from .core import Account, Density, batch_shape, build_once
 from .flow import Flow
 from .registry import register
 from .spaces import Space
+from .table.axis import Axis
 from .table.density import TableModel
 from .table.line import Line
+from .table.outcomes import BODY
 
 
 @register("Marginals")
 class Marginals(TableModel):
-    """Independent columns, each with a way to the real line, by way of noise if it is discrete.
+    """Independent columns. Each numeric one has a way to the real line, by way of noise if it is discrete.
 
-    A `plain` column is only standardised, with uniform noise inside a lattice's cell, so linear relations
-    survive. Any other goes through its marginal CDF and Φ⁻¹, which deals with atoms, gaps, bounds and heaps.
+    A `plain` column is only standardised, with noise inside a lattice's cell, so linear relations survive. Any
+    other goes through its marginal CDF and Φ⁻¹, which deals with atoms, gaps, bounds and heaps.
     """
 
     def __init__(self, plain: Sequence[bool]) -> None:
         super().__init__(members=0)
         self.plain = plain
 
-    def lift(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Rows as real vectors, and the term for that step."""
-        y, terms = x.new_empty(x.shape[::-1]), x.new_empty(x.shape[::-1])
-        for j, (encoder, values) in enumerate(zip(self.encoders, x.T.contiguous(), strict=True)):
-            codes = encoder.outcomes.classify(values)
-            if self.plain[j]:
-                lower, upper, log_width = encoder.axis.cell(values)
-                y[j] = lower.lerp(upper, torch.rand_like(lower)) if encoder.column.step else lower
-                terms[j] = log_width + encoder.outcomes.log_unreserved
-            else:
-                y[j] = self._line(j, values).score(values)
-                terms[j] = encoder.score_alone(values) - _log_normal(y[j])
-            if (unseen := (codes < 0) | (codes >= encoder.outcomes.learned)).any():
-                # Such a value has no place on the line. It scores from the reserve, and a draw stands in for it.
-                y[j, unseen] = draws = torch.randn_like(values[unseen])
-                terms[j, unseen] = encoder.score_alone(values[unseen]) - _log_normal(draws)
-        return y.T, terms.sum(0)
+    def build(self, space: Space, context: Space | None) -> None:
+        super().build(space, context)
+        self.labelled = [j for j, encoder in enumerate(self.encoders) if encoder.column.labels]
+        self.numeric = [j for j in range(space.size) if j not in self.labelled]
+        self.noisy = [j for j in self.numeric if self.encoders[j].column.measure != "density"]
 
-    def lower(self, y: Tensor) -> Tensor:
-        """The rows whose cells hold these vectors."""
-        columns = [
-            self.encoders[j].axis.value(values) if self.plain[j] else self._line(j, values).value(values)
-            for j, values in enumerate(y.T.double())
-        ]
-        return torch.stack(columns, 1)
+    def lift(self, x: Tensor, shares: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The rows' numbers as real vectors, and the term for that step if the noise is uniform.
 
-    def features(self, batch: Sequence[int], context: Tensor | None) -> Tensor | None:
-        """The given columns as a flow's (rows, features) context."""
-        if context is None:
-            return None
-        return self.blank_features(batch, context)[: max(self.given[-1].start + self.given[-1].width, 1)].T
+        `shares` are that noise, (rows, noisy columns): how far through its cell each value lies.
+        """
+        shares = torch.rand(len(x), len(self.noisy), dtype=x.dtype, device=x.device) if shares is None else shares
+        noise = dict(zip(self.noisy, shares.clamp(1e-12, 1 - 1e-12).T, strict=True))
+        y, terms = zip(*(self._lifted(j, x[:, j].contiguous(), noise.get(j)) for j in self.numeric), strict=True)
+        return torch.stack(y).T, torch.stack(terms).sum(0)
+
+    def _lifted(self, j: int, x: Tensor, share: Tensor | None) -> tuple[Tensor, Tensor]:
+        encoder = self.encoders[j]
+        if self.plain[j]:
+            y, term = _in_cell(encoder.axis, x.nan_to_num(0), share)
+            term = term + encoder.outcomes.log_unreserved
+        else:
+            y = self._line(j, x).score(x, share)
+            term = encoder.score_alone(x) - _log_normal(y)
+        codes = encoder.outcomes.classify(x)
+        if (unseen := (codes < 0) | (codes >= encoder.outcomes.learned)).any():
+            # Such a value has no place on the line. It scores from the reserve, and a draw stands in for it.
+            y = torch.where(unseen, torch.randn_like(x), y)
+            term = torch.where(unseen, encoder.score_alone(x) - _log_normal(y), term)
+        return y, term
+
+    def lower(self, y: Tensor, x: Tensor) -> Tensor:
+        """The rows x, with the numbers whose cells hold these vectors written into them."""
+        for j, values in zip(self.numeric, y.T.double(), strict=True):
+            x[:, j] = self.encoders[j].axis.value(values) if self.plain[j] else self._line(j, values).value(values)
+        return x
+
+    def features(self, x: Tensor, context: Tensor | None) -> Tensor | None:
+        """The given columns and the rows' labels, as a flow's (rows, features) context."""
+        found = [self.encoders[j].indicators(self.encoders[j].outcomes.classify(x[:, j])) for j in self.labelled]
+        if context is not None:
+            found.append(self.blank_features((len(x),), context)[: self.given[-1].start + self.given[-1].width])
+        return torch.cat(found).T.double() if sum(map(len, found)) else None
+
+    def cells(self, x: Tensor, features: Tensor | None) -> Tensor:
+        """What variational noise is told about the rows."""
+        found = [self.encoders[j].axis.linear(x[:, j]).nan_to_num(0).clamp(-15, 15) for j in self.numeric]
+        found += [self.encoders[j].outcomes.classify(x[:, j]) != BODY for j in self.noisy]
+        return torch.cat([torch.stack(found, 1), *([] if features is None else [features])], 1)
 
     def _line(self, j: int, like: Tensor) -> Line:
         return Line(self.conditional(j, like.new_empty(0, len(like))), sliver=0)
+
+
+def _in_cell(axis: Axis, x: Tensor, share: Tensor | None) -> tuple[Tensor, Tensor]:
+    lower, upper, term = axis.cell(x)
+    if share is None or (ends := axis.open_ends(x)) is None:
+        return lower, term
+    # An end cell takes the whole tail when sampling, so its noise must reach all of that.
+    down, up = share.log(), (-share).log1p()
+    reach = torch.where(ends[0], 1 + down, torch.where(ends[1], -up, share))
+    return lower + reach * (upper - lower), term - torch.where(ends[0], down, up * ends[1])
 
 
 def _log_normal(z: Tensor) -> Tensor:
@@ -69,44 +99,90 @@ def _log_normal(z: Tensor) -> Tensor:
 
 @register("Bridge")
 class Bridge(Density):
-    """Lifts each row to a real vector, and scores that by a flow. It is a bound if any column is discrete."""
+    """p(row) = p(labels) p(numbers given labels). Labels have no order to put noise in, so they are scored exactly.
 
-    def __init__(self, marginals: Marginals, flow: Flow) -> None:
+    The numbers are lifted to a real vector, which a flow scores. That is a bound if any of them is discrete.
+
+    Args:
+        labels: the table model of the labelled columns, if there are any.
+        noise: for variational dequantisation, a flow whose samples Φ turns into shares of the cells.
+    """
+
+    def __init__(self, marginals: Marginals, flow: Flow, labels: Flow | None, noise: Flow | None = None) -> None:
         super().__init__()
-        self.marginals, self.flow = marginals, flow
+        self.marginals, self.flow, self.labels, self.noise = marginals, flow, labels, noise
 
     def build(self, space: Space, context: Space | None) -> None:
         build_once(self.marginals, space, context)
+        self.size, self.context = space.size, context
+        if noisy := self.marginals.noisy:
+            shaped = sum(not self.marginals.plain[j] for j in noisy)
+            self.scheme = "uniform" if self.noise is None else "variational"
+            self.scheme += f", after the marginal CDF in {shaped} of {len(noisy)} columns" * bool(shaped)
 
     @property
     def accounts(self) -> list[Account]:
-        if noisy := sum(encoder.column.measure != "density" for encoder in self.marginals.encoders):
+        if noisy := len(self.marginals.noisy):
             columns = Account("columns", "bound", f"their scales, and the noise that dequantises {noisy} of them")
         else:
             columns = Account("columns", "exact", "their scales")
-        return [columns, *self.flow.accounts]
+        return [*(self.labels.accounts if self.labels else []), columns, *self.flow.accounts]
 
     def log_prob(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         return self.terms(x, context).sum(0)
 
     def terms(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        y, term = self.marginals.lift(x.reshape(-1, x.shape[-1]))
-        terms = torch.cat([term[None], self.flow.terms(y, self.marginals.features(x.shape[:-1], context))])
+        rows, context = x.reshape(-1, self.size), _for_rows(context, x.shape[:-1])
+        terms = self.terms_of_numbers(rows, context)
+        if self.labels:
+            terms = torch.cat([self.labels.terms(rows[:, self.marginals.labelled], context), terms])
         return terms.reshape(len(terms), *x.shape[:-1])
+
+    def terms_of_numbers(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        y, term = self._lift(x, features := self.marginals.features(x, context))
+        return torch.cat([term[None], self.flow.terms(y, features)])
+
+    def _lift(self, x: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
+        if self.noise is None:
+            return self.marginals.lift(x)
+        normal, log_q = self.noise.draw((), self.marginals.cells(x, features))
+        y, term = self.marginals.lift(x, torch.special.ndtr(normal.double()))
+        return y, term - log_q + _log_normal(normal).sum(1)
 
     @torch.no_grad()
     def sample(self, n: int | tuple[int, ...], context: Tensor | None = None) -> Tensor:
-        batch = batch_shape(n, context, self.marginals.context)
-        features = self.marginals.features(batch, context)
-        y = self.flow.sample(math.prod(batch) if features is None else (), features)
-        return self.marginals.lower(y).reshape(*batch, y.shape[1])
+        batch = batch_shape(n, context, self.context)
+        x = torch.empty(math.prod(batch), self.size, dtype=torch.float64, device=next(self.buffers()).device)
+        context = _for_rows(context, batch)
+        if self.labels:
+            x[:, self.marginals.labelled] = self.labels.sample(len(x) if context is None else (), context)
+        features = self.marginals.features(x, context)
+        y = self.flow.sample(len(x) if features is None else (), features)
+        return self.marginals.lower(y, x).reshape(*batch, self.size)
 
     def gaussianize(self, x: Tensor, context: Tensor | None) -> Tensor:
-        return self._precise().encode(self.marginals.lift(x)[0], self.marginals.features(x.shape[:-1], context))[0]
+        z, features = torch.empty_like(x), self.marginals.features(x, context)
+        z[:, self.marginals.numeric] = self._precise().encode(self._lift(x, features)[0], features)[0]
+        if self.labels:
+            z[:, self.marginals.labelled] = self._label_model.gaussianize(x[:, self.marginals.labelled], context)
+        return z
 
     def degaussianize(self, z: Tensor, context: Tensor | None) -> Tensor:
-        return self.marginals.lower(self._precise().decode(z, self.marginals.features(z.shape[:-1], context)))
+        x = torch.empty_like(z)
+        if self.labels:
+            x[:, self.marginals.labelled] = self._label_model.degaussianize(z[:, self.marginals.labelled], context)
+        y = self._precise().decode(z[:, self.marginals.numeric], self.marginals.features(x, context))
+        return self.marginals.lower(y, x)
+
+    @property
+    def _label_model(self) -> TableModel:
+        assert self.labels and isinstance(self.labels.base, TableModel)
+        return self.labels.base
 
     def _precise(self) -> Flow:
         """Each layer draws outliers in, so the way back from a deep stack needs float64."""
         return copy.deepcopy(self.flow).double()
+
+
+def _for_rows(context: Tensor | None, batch: Sequence[int]) -> Tensor | None:
+    return None if context is None else context.expand(*batch, -1).reshape(-1, context.shape[-1])

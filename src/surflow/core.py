@@ -41,6 +41,7 @@ class Layer(nn.Module):
     truncated = False  # whether some branches are left out
     chooses = False  # whether `encode` draws values that have no derivative
     pathwise = True  # whether those of `decode` have one
+    scheme: str | None = None  # the name of its noise, if it dequantises
     any_dtype = False  # whether it takes float64 values in a float32 flow
 
     @property
@@ -79,6 +80,8 @@ class Density(nn.Module):
     """A distribution that scores and samples, and names the terms that make up its score."""
 
     pathwise = True  # whether samples are differentiable by the parameters and the context
+    scheme: str | None = None  # as for a layer
+    passes = 1  # through its network, for one score
 
     def build(self, space: Space, context: Space | None) -> None:
         """Make the parameters, or refuse a space that is not this density's support."""
@@ -101,6 +104,10 @@ class Density(nn.Module):
             return x, self.log_prob(x, context)
         note_choice(score := self.log_prob(x.detach(), context))
         return x.detach(), score
+
+    def objective(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        """What training maximises. It has the mean of `log_prob`, but may be cheaper, and is never a score."""
+        return self.log_prob(x, context)
 
     def leak(self, context: Tensor | None) -> str | None:
         """How much mass a truncated sum leaves out, if that is enough to matter."""

@@ -1,8 +1,10 @@
 """A flow: layers that lead from a data space to a base density."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
+from itertools import repeat
 from os import PathLike
 from typing import Any
 
@@ -11,12 +13,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from . import modelfile
+from .accounting import draw_up, noise_cost
 from .choices import choice_gradient, noting_choices
 from .core import MAX_BRANCHES, Account, Density, Layer, batch_shape, build_part, require_count, seeded
 from .distribution import FlowDistribution
 from .errors import SurflowError
-from .importance import Weighed, merged, piece_sizes, weigh
-from .ledger import Ledger, Term
+from .importance import piece_sizes, weigh
+from .ledger import Ledger
 from .registry import register
 from .spaces import Real, Space
 
@@ -100,6 +103,12 @@ class Flow(Density):
         branches = [Account("branches", "exact", "the entropy of their weights")] * bool(self.summing)
         return layers + self.base.accounts + branches
 
+    @property
+    def schemes(self) -> str | None:
+        """The noise with which the flow and its parts dequantise."""
+        found = (part.scheme for part in self.modules() if isinstance(part, Layer | Density))
+        return " and ".join(dict.fromkeys(filter(None, found))) or None
+
     def encode(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The latent, and the sum of the layers' terms. Each `Sum` adds a first axis to both."""
         z, terms = self._through_layers(*self._checked(x, context))
@@ -112,7 +121,7 @@ class Flow(Density):
         return self.space.cast(z, self._like.dtype)
 
     def terms(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        terms = self._branch_terms(*self._checked(x, context), itemised=True)
+        terms = self._branch_terms(*self._checked(x, context), self.base.terms)
         if not self.summing:
             return terms
         weighed = weigh(terms.flatten(1, self.summing))
@@ -134,12 +143,17 @@ class Flow(Density):
             scores = [self._weighted_score(*rows, k, most, recompute) for rows in self.chunks(x, context, k, most)]
             return torch.cat(scores).reshape(self.space.batch(x))
 
+    def objective(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        if self.summing or self.chooses:
+            return self.log_prob(x, context)
+        return self._branch_terms(*self._checked(x, context), lambda *z: [self.base.objective(*z)]).sum(0)
+
     def _weighted_score(self, x: Tensor, context: Tensor | None, k: int, most: int, recompute: bool) -> Tensor:
         pieces = (
             checkpoint(self._scores, x, context, n, use_reentrant=False)
             if recompute
             else self._scores(x, context, n)
-            for n in piece_sizes(k, most // max(1, x.numel() * self.branches))
+            for n in self.pieces(x, k, most)
         )
         if self.chooses and torch.is_grad_enabled():
             return self._with_choices(*(torch.cat(part) for part in zip(*pieces, strict=True)))
@@ -155,15 +169,15 @@ class Flow(Density):
         return scores, sum((choice.sum_to_size(scores.shape) for choice in noted), torch.zeros_like(scores))
 
     def _score(self, x: Tensor, context: Tensor | None) -> Tensor:
-        score = self._branch_terms(x, context, itemised=False).sum(0)
+        score = self._branch_terms(x, context, lambda *z: [self.base.log_prob(*z)]).sum(0)
         return score.flatten(0, self.summing - 1).logsumexp(0) if self.summing else score
 
-    def _branch_terms(self, x: Tensor, context: Tensor | None, itemised: bool) -> Tensor:
+    def _branch_terms(self, x: Tensor, context: Tensor | None, base_terms: Callable[..., Any]) -> Tensor:
         """(terms, *branches, *batch)."""
         inside, outside = self.space.restrict(x)
         z, terms = self._through_layers(inside, context)
         z = self.latent.cast(z, self._like.dtype)
-        terms += self.base.terms(z, context) if itemised else [self.base.log_prob(z, context)]
+        terms += base_terms(z, context)
         if outside is not None:
             penalty = torch.where(self.space.total(x.isnan()) > 0, math.nan, -math.inf)
             terms[0] = terms[0] + torch.where(outside, penalty, 0)
@@ -172,45 +186,12 @@ class Flow(Density):
     @torch.no_grad()
     def ledger(self, x: Tensor, context: Tensor | None = None, *, k: int = 1, seed: int | None = None) -> Ledger:
         """The mean score, divided among the layers and the base."""
-        k, accounts, status = self._draws(k), self.accounts, self.status
-        if not self._checked(x, context)[0].numel():
+        k, (x, context) = self._draws(k), self._rows(x, context)
+        if not len(x):
             raise SurflowError("A ledger needs at least one row.")
-        scores, sums = [], torch.zeros(len(accounts) + 3, dtype=torch.float64)
         with seeded(seed):
-            for rows, given in self.chunks(x, context, k):
-                weighed, single = self._weighed(rows, given, k)
-                extras = torch.stack([weighed.entropy - math.log(k), weighed.effective_number, single])
-                sums += torch.cat([weighed.terms, extras]).sum(1).cpu()
-                scores.append(weighed.log_sum - math.log(k))
-        score = torch.cat(scores)
-        *values, weighting, effective, one_draw = (sums / len(score)).tolist()
-        terms = [Term(a.name, value, a.status, a.reason) for a, value in zip(accounts, values, strict=True)]
-        if k > 1:
-            terms.append(Term("weights", weighting, "bound", "their entropy, minus log k"))
-        mean, leak = score.mean().item(), self.leak(self._checked_context(context))
-        return Ledger(
-            rows=len(score),
-            mean_log_likelihood=mean,
-            standard_error=score.std().item() / math.sqrt(len(score)) if len(score) > 1 else math.nan,
-            status="bound" if leak else status,
-            measure=self.space.measure,
-            terms=tuple(terms),
-            k=k,
-            effective_sample_size=effective,
-            gain=mean - one_draw if k > 1 else 0.0,
-            notes=(f"It is a bound because {leak}",) if leak else (),
-        )
-
-    def _weighed(self, x: Tensor, context: Tensor | None, k: int) -> tuple[Weighed, Tensor]:
-        """Each row's k draws combined, and the mean score of one."""
-        single = x.new_zeros(len(x), dtype=torch.float64)
-
-        def piece(draws: int) -> Weighed:
-            terms = self.terms(x.expand(draws, *x.shape), context).double()
-            single.add_(terms.sum((0, 1)) / k)
-            return weigh(terms)
-
-        return merged(map(piece, piece_sizes(k, CHUNK_VALUES // (x.numel() * self.branches)))), single
+            ledger = draw_up(self, x, context, k)
+            return replace(ledger, noise_cost=noise_cost(self, x, context, k)) if ledger.scheme else ledger
 
     @torch.no_grad()
     def leak(self, context: Tensor | None) -> str | None:
@@ -269,13 +250,21 @@ class Flow(Density):
         self, x: Tensor, context: Tensor | None, k: int = 1, values: int | None = None
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """Rows and their contexts, in pieces small enough to draw k times each, or else one by one."""
-        x, context = self._checked(x, context)
+        x, context = self._rows(x, context)
         size = max(1, (values or CHUNK_VALUES) // (self._draws(k) * self.space.size * self.branches))
-        pieces = x.reshape(-1, *self.space.shape).split(size)
-        if context is None or self.context is None:
-            return ((piece, None) for piece in pieces)
-        context = context.expand(*self.space.batch(x), *self.context.shape).reshape(-1, *self.context.shape)
-        return zip(pieces, context.split(size), strict=True)
+        pieces = (self.space.cast(piece, self._like.dtype) for piece in x.split(size))
+        return zip(pieces, repeat(None) if context is None else context.split(size), strict=False)
+
+    def pieces(self, x: Tensor, k: int, values: int | None = None) -> list[int]:
+        """How to divide k draws for these rows."""
+        return piece_sizes(k, (values or CHUNK_VALUES) // max(1, x.numel() * self.branches))
+
+    def _rows(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """With one batch axis. The data keeps its dtype, since a copy of all of it may be large."""
+        x, context = self._checked(x, context, cast=False)
+        if context is not None and self.context is not None:
+            context = context.expand(*self.space.batch(x), *self.context.shape).reshape(-1, *self.context.shape)
+        return x.reshape(-1, *self.space.shape), context
 
     def _through_layers(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         terms = []
@@ -298,11 +287,13 @@ class Flow(Density):
         given = self._checked_context(context)
         return batch_shape(n, context, self.offered) if given is None else n, given
 
-    def _checked(self, x: Tensor, context: Tensor | None, latent: bool = False) -> tuple[Tensor, Tensor | None]:
+    def _checked(
+        self, x: Tensor, context: Tensor | None, latent: bool = False, cast: bool = True
+    ) -> tuple[Tensor, Tensor | None]:
         context = self._checked_context(context)
         space = self.latent if latent else self.space
         x = self._shaped("The data", x, space)
-        x = x if latent and x.is_floating_point() else space.cast(x, self._like.dtype)
+        x = space.cast(x, self._like.dtype) if cast and not (latent and x.is_floating_point()) else x
         if context is None or self.context is None:
             return x, None
         batches = space.batch(x), self.context.batch(context)

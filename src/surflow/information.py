@@ -25,6 +25,7 @@ from .recipes.table import quick_table
 from .schema.frames import as_frame, container_of, find_columns, to_matrix
 from .schema.inspection import Declarations, describe_columns
 from .spaces import Record
+from .table.density import TableModel
 from .table.outcomes import require_possible
 
 FOLDS, MIN_ROWS, DRAWS = 4, 40, 16
@@ -206,7 +207,7 @@ def _held_out_scores(sample: _Sample, folds: Sequence[Tensor], method: str, give
 def _gaussianized(sample: _Sample) -> Tensor:
     _require_rows(sample)
     bridge = _fitted(sample, "rbig").base
-    assert isinstance(bridge, Bridge)
+    assert isinstance(bridge, Bridge | TableModel)
     return bridge.gaussianize(sample.x, None)
 
 

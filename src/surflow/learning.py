@@ -1,6 +1,7 @@
 """Training a hand-built flow: on data, or towards an unnormalised log-density."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .accounting import draw_up
 from .choices import choice_gradient, noting_choices
 from .core import require_count, seeded
 from .errors import SurflowError
@@ -61,6 +63,7 @@ def train(
             flow.space.require_members(rows.tensors[0])
         rows, held_out = _divided(flow, rows, validation)
         held_out = Rows((vary(held_out.tensors[0]), *held_out.tensors[1:]), held_out.weights)
+        judged = held_out.tensors[0], None if context is None else held_out.tensors[1]
         if initialize:
             some = torch.randperm(len(rows.weights))[: max(INITIAL_ROWS, INITIAL_VALUES // flow.space.size)]
             given = None if context is None else rows.tensors[1][some]
@@ -68,21 +71,37 @@ def train(
 
         def score(flow: Flow, parts: None, x: Tensor, context: Tensor | None = None) -> Tensor:
             if torch.is_grad_enabled():
-                return flow.log_prob(vary(x), context, k=k)[None]
+                return _objective(flow, vary(x), context, k)[None]
             return held_out_score(flow, x, context, k)
 
+        if deadline < math.inf:
+            deadline -= min(3 * seconds_to_score(flow, *judged, k), (deadline - time.monotonic()) / 2)
         if any(parameter.requires_grad for parameter in flow.parameters()):
             settings = Settings(
                 batch_size, learning_rate, 0.0, steps or (math.inf if time_limit else 10_000), deadline
             )
             optimize([Task(flow, score, rows, held_out)], settings, report)
-        return flow.ledger(*held_out.tensors, k=k)
+        with torch.no_grad():
+            return draw_up(flow, *judged, 1 if flow.status == "exact" else k)
+
+
+@torch.no_grad()
+def seconds_to_score(flow: Flow, x: Tensor, context: Tensor | None = None, k: int = 1) -> float:
+    """An estimate for all these rows. The first run is not counted, since it may compile kernels."""
+    for rows in (1, min(len(x), max(2, 20_000 // (k * flow.space.size)))):
+        start = time.monotonic()
+        flow.log_prob(x[:rows], None if context is None else context[:rows], k=k, seed=0)
+    return (time.monotonic() - start) * len(x) / rows
+
+
+def _objective(flow: Flow, x: Tensor, context: Tensor | None, k: int) -> Tensor:
+    return flow.objective(x, context) if k == 1 else flow.log_prob(x, context, k=k)
 
 
 def held_out_score(flow: Flow, x: Tensor, context: Tensor | None, k: int = 1) -> Tensor:
     """With the same noise every time, so that two states of a flow differ by less of it."""
     with seeded(0):
-        return torch.cat([flow.log_prob(*chunk, k=k) for chunk in flow.chunks(x, context, k)])[None]
+        return torch.cat([_objective(flow, *chunk, k) for chunk in flow.chunks(x, context, k)])[None]
 
 
 def _rows(flow: Flow, x: Any, context: Any, weights: Any = None) -> Rows:

@@ -2,7 +2,7 @@
 
 import html
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
 from rich.console import Group
@@ -41,6 +41,10 @@ class Ledger:
         effective_sample_size: how many of the k carried weight, on average.
         gain: what the k samples added to the score of one.
         baseline: the score of the same rows with every column independent, where there are columns.
+        bits_per_dimension: for discrete data only. It means something only with `lattice`, `scheme` and `k`.
+        lattice: the cells whose probabilities are scored.
+        scheme: the noise that dequantises them, or None if there is none.
+        noise_cost: an estimate, which errs low, of how far that noise leaves the score under the true one.
         notes: what happened to values that the model was not fitted for.
     """
 
@@ -55,7 +59,14 @@ class Ledger:
     effective_sample_size: float = 1.0
     gain: float = 0.0
     baseline: float | None = None
+    bits_per_dimension: float | None = None
+    lattice: str | None = None
+    scheme: str | None = None
+    noise_cost: float | None = None
     notes: tuple[str, ...] = ()
+
+    def as_bound(self, why: str) -> "Ledger":
+        return replace(self, status="bound", notes=(*self.notes, why))
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each term, indexed by its name."""
@@ -103,8 +114,14 @@ class Ledger:
             f"It is {'exact' if self.status == 'exact' else 'a lower bound'}, "
             f"and the log of {_MEASURES[self.measure]}.",
         ]
-        if self.measure == "mass":
-            remarks.append(f"That is {-self.mean_log_likelihood / math.log(2):.2f} bits a row.")
+        if self.bits_per_dimension is not None:
+            remarks.append(
+                f"That is {-self.mean_log_likelihood / math.log(2):.2f} bits a row, or "
+                f"{self.bits_per_dimension:.3f} a dimension "
+                f"(lattice: {self.lattice}; noise: {self.scheme or 'none'}; k = {self.k})."
+            )
+        if self.noise_cost is not None:
+            remarks.append(f"The noise still costs about {self.noise_cost:.3f} {self.units} a row, or more.")
         if self.k > 1:
             remarks.append(
                 f"{self.k} importance samples, {self.effective_sample_size:.1f} of them effective, "

@@ -12,7 +12,7 @@ from .kernels.mixture_fit import fit_mixture, normal_start
 from .registry import register
 from .stats import quantiles
 
-__all__ = ["Affine", "LogisticMixture", "ScalarMap", "Spline"]
+__all__ = ["Affine", "LogisticMixture", "LogitMixture", "ScalarMap", "Spline"]
 
 
 class ScalarMap:
@@ -72,6 +72,34 @@ class LogisticMixture(ScalarMap):
 
     def fit(self, x: Tensor, shares: Tensor) -> Tensor:
         return fit_mixture(x, shares, self.components).flatten(1)
+
+
+@register("maps.LogitMixture")
+class LogitMixture(ScalarMap):
+    """An affine map of logit F(x), where F is the CDF of a mixture of logistics (Ho et al. 2019).
+
+    Its tails are linear, which suits deep stacks of couplings.
+    """
+
+    def __init__(self, components: int = 4) -> None:
+        require_count("components", components, 1)
+        self.components = components
+
+    def start(self) -> Tensor:
+        locations = 0.6 * torch.special.ndtri((torch.arange(self.components) + 0.5) / self.components)
+        rest = [torch.zeros_like(locations), locations, torch.full_like(locations, -0.5)]
+        return torch.cat([torch.tensor([0.0, 0.35]), *rest])
+
+    def encode(self, x: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        affine, components = parameters.split([2, 3 * self.components], 1)
+        z, inner = mixture.encode(x, components.unflatten(1, (3, -1)))
+        logit, middle = mixture.normal_to_logit(z)
+        y, outer = Affine().encode(logit, affine)
+        return y, inner + middle + outer
+
+    def decode(self, z: Tensor, parameters: Tensor) -> Tensor:
+        affine, components = parameters.split([2, 3 * self.components], 1)
+        return mixture.decode(mixture.logit_to_normal(Affine().decode(z, affine)), components.unflatten(1, (3, -1)))
 
 
 @register("maps.Spline")

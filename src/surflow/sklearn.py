@@ -1,5 +1,6 @@
 """scikit-learn estimators. They take numbers; `surflow.fit` also takes labels, and gives the ledger."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -14,9 +15,9 @@ except ImportError as error:
     raise ImportError("surflow.sklearn needs scikit-learn: pip install 'surflow[sklearn]'") from error
 
 from .columns import Column
-from .errors import SurflowError
+from .errors import SurflowError, SurflowWarning
 from .fitting import MIN_ROWS, fit
-from .model import Model
+from .models import Model
 
 __all__ = ["DensityEstimator", "Gaussianizer", "OutlierDetector"]
 
@@ -59,7 +60,9 @@ class Gaussianizer(OneToOneFeatureMixin, TransformerMixin, _Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame = self._frame(X, fitting=True)
-        return self._fit(frame, dict.fromkeys(frame, Column("continuous", atoms=())))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*a spike", SurflowWarning)  # they mislead scores, and it gives none
+            return self._fit(frame, dict.fromkeys(frame, Column("continuous", atoms=())))
 
     def transform(self, X: Any) -> np.ndarray:
         frame = self._frame(X)

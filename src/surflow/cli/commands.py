@@ -1,8 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that the help does not wait for PyTorch."""
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +12,7 @@ import surflow
 from ..errors import SurflowError
 from ..files import replacing
 from .console import show, show_json, tell
+from .inputs import open_model, read_conditions, read_for, read_to_fit, refuse_overwriting, writing
 
 app = typer.Typer(
     help="Fit probability models to real data, and account for every nat of the score.",
@@ -23,15 +22,27 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A table: .csv, .tsv (either may be gzipped) or .npy.")]
+Data = Annotated[
+    Path,
+    Argument(
+        metavar="DATA", help="A table (.csv, .tsv, either gzipped, or .npy), or images (.npy, .npz, a folder)."
+    ),
+]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that 'surflow fit' wrote.")]
-Output = Annotated[Path, Option("--output", "-o", metavar="OUT", help="The table to write: .csv, .tsv or .npy.")]
+Output = Annotated[
+    Path, Option("--output", "-o", metavar="OUT", help="The file to write: .csv, .tsv, .npy, or .png for images.")
+]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="NAME=KIND", help="continuous, rounded:STEP, categorical or circular:PERIOD."),
 ]
+Variable = Annotated[str | None, Option(metavar="NAME", help="The array to read from an .npz file.")]
+Labels = Annotated[
+    str | None, Option(metavar="NAME", help="The images' labels: an array of the .npz, or 'folder'.")
+]
+Draws = Annotated[int, Option("-k", metavar="N", help="Importance samples, for a model that gives a bound.")]
 Ignore = Annotated[list[str] | None, Option(metavar="NAME", help="Leave this column out.")]
 
 
@@ -59,12 +70,12 @@ def demo(
 
 
 @app.command()
-def inspect(data: Data, column: Columns = None, ignore: Ignore = None, as_json: Json = False) -> None:
-    """Say what each column is, and why."""
-    from ..io import read_table
-
+def inspect(
+    data: Data, column: Columns = None, ignore: Ignore = None, variable: Variable = None, as_json: Json = False
+) -> None:
+    """Say what each column or channel is, and why."""
     declared = _declarations(column)
-    schema = surflow.inspect(read_table(data, _labelled(declared)), columns=declared, ignore=ignore or ())
+    schema = surflow.inspect(read_to_fit(data, declared, variable)[0], columns=declared, ignore=ignore or ())
     if as_json:
         fields = "name kind step origin period bounds hard_bounds atoms labels missing copy_of evidence"
         show_json({str(name): {f: getattr(info, f) for f in fields.split()} for name, info in schema.items()})
@@ -78,33 +89,45 @@ def fit(
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     column: Columns = None,
     ignore: Ignore = None,
-    given: Annotated[list[str] | None, Option(metavar="NAME", help="Condition on this column.")] = None,
+    given: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Condition on this column, or on these labels of images.")
+    ] = None,
+    variable: Variable = None,
     weights: Annotated[str | None, Option(metavar="NAME", help="The column of row weights.")] = None,
     validation: Annotated[
         str | None,
         Option(metavar="SHARE|NAME", help="Hold out this share of rows, or groups of this column."),
     ] = None,
     method: Annotated[
-        str, Option(metavar="M", help="auto, autoregressive, rbig, gaussianization or spline.")
+        str,
+        Option(
+            metavar="M",
+            help="For tables: auto, autoregressive, rbig, gaussianization or spline. For images: flow++, realnvp "
+            "or gaussianization. For an array of tokens: causal, argmax or diffusion.",
+        ),
+    ] = "auto",
+    dequantization: Annotated[
+        str, Option(metavar="D", help="A flow's noise: auto, uniform or variational.")
     ] = "auto",
     time_limit: Annotated[float | None, Option(metavar="S", help="Seconds for the fit.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Fit a model, and print its ledger for the held-out rows."""
-    from ..io import read_table
-
     declared = _declarations(column)
-    _refuse_overwriting(output, data)
+    refuse_overwriting(output, data)
     with replacing(output) as draft:
-        frame = read_table(data, _labelled(declared))
+        frame, conditions = read_to_fit(data, declared, variable, given or (), method)
         model = surflow.fit(
             frame,
             columns=declared,
             ignore=ignore or (),
-            given=given or (),
+            given=conditions,
             weights=weights,
-            validation=validation if validation in [None, *map(str, frame)] else _share(validation),
+            validation=validation
+            if validation in [None, *map(str, getattr(frame, "columns", ()))]
+            else _share(validation),
             method=method,
+            dequantization=dequantization,
             time_limit=time_limit,
             seed=seed,
         )
@@ -122,18 +145,21 @@ def score(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="OUT", help="Also write each row's log-likelihood.")
     ] = None,
-    k: Annotated[int, Option("-k", metavar="N", help="Importance samples, for a model that gives a bound.")] = 1,
+    variable: Variable = None,
+    given: Labels = None,
+    k: Draws = 1,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Print the ledger: the mean log-likelihood, term by term."""
     import pandas as pd
 
-    fitted, frame = _open(model, data)
-    ledger = fitted.ledger(frame, k=k, seed=seed)
+    fitted = open_model(model)
+    rows, labels = read_for([fitted], data, variable, given)
+    ledger = fitted.ledger(rows, k=k, seed=seed, **labels)
     if output:
-        with _writing(output, model, data) as write:
-            write(pd.Series(fitted.log_prob(frame, k=k, seed=seed), name="log_likelihood"))
+        with writing(output, model, data) as write:
+            write(pd.Series(fitted.log_prob(rows, k=k, seed=seed, **labels), name="log_likelihood"))
     if as_json:
         show_json(dataclasses.asdict(ledger))
     else:
@@ -141,25 +167,49 @@ def score(
 
 
 @app.command()
+def compare(
+    first: ModelFile,
+    second: ModelFile,
+    data: Data,
+    variable: Variable = None,
+    given: Labels = None,
+    k: Draws = 1,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Print the paired difference of two models' scores, and what follows from it."""
+    models = open_model(first), open_model(second)
+    rows, labels = read_for(models, data, variable, given)
+    comparison = surflow.compare(*models, rows, k=k, seed=seed, **labels)
+    if as_json:
+        show_json(dataclasses.asdict(comparison))
+    else:
+        show(repr(comparison))
+
+
+@app.command()
 def sample(
     model: ModelFile,
     n: Annotated[int, Option("-n", metavar="N", help="Rows to draw; with --given, for each of its rows.")],
     output: Output,
-    given: Annotated[Path | None, Option(metavar="DATA", help="Values of the given columns.")] = None,
+    given: Annotated[Path | None, Option(metavar="DATA", help="Values of the given columns, or labels.")] = None,
     seed: Seed = 0,
 ) -> None:
-    """Draw new rows."""
-    with _writing(output, model, given) as write:
-        fitted, frame = _open(model, given)
-        write(fitted.sample(n, given=frame, seed=seed))
+    """Draw new rows or images. A model of labelled images draws N for each label, unless some are given."""
+    fitted = open_model(model)
+    with writing(output, model, given, like=fitted) as write:
+        write(fitted.sample(n, given=read_conditions(fitted, given), seed=seed))
 
 
 @app.command()
-def gaussianize(model: ModelFile, data: Data, output: Output, seed: Seed = 0) -> None:
+def gaussianize(
+    model: ModelFile, data: Data, output: Output, variable: Variable = None, given: Labels = None, seed: Seed = 0
+) -> None:
     """Map each row to scores that are close to independent and standard normal."""
-    with _writing(output, model, data) as write:
-        fitted, frame = _open(model, data)
-        write(fitted.gaussianize(frame, seed=seed))
+    fitted = open_model(model)
+    with writing(output, model, data, like=fitted) as write:
+        rows, labels = read_for([fitted], data, variable, given)
+        write(fitted.gaussianize(rows, seed=seed, **labels))
 
 
 @app.command()
@@ -171,8 +221,9 @@ def impute(
     seed: Seed = 0,
 ) -> None:
     """Fill the gaps with draws that agree with the rest of each row."""
-    with _writing(output, model, data) as write:
-        fitted, frame = _open(model, data, verbatim=True)
+    with writing(output, model, data) as write:
+        fitted = open_model(model)
+        frame = read_for([fitted], data, verbatim=True)[0]
         filled = fitted.impute(frame, k=k, seed=seed)
         write(filled)
         gaps = int(frame.isna().sum().sum() - filled.isna().sum().sum())
@@ -186,47 +237,8 @@ def _declarations(options: list[str] | None) -> dict[str, str]:
     return {name.strip(): kind for name, _, kind in (option.rpartition("=") for option in options or ())}
 
 
-def _labelled(declared: dict[str, str]) -> list[str]:
-    return [name for name, kind in declared.items() if kind.strip().lower() == "categorical"]
-
-
 def _share(text: str | None) -> Any:
     try:
         return float(str(text))
     except ValueError:
         return text  # fit names the missing column
-
-
-def _open(model: Path, data: Path | None, verbatim: bool = False) -> tuple[Any, Any]:
-    """The model and its data. `verbatim` also keeps the spelling of the columns that it does not read."""
-    from ..io import read_table
-
-    fitted = surflow.load(model)
-    if not isinstance(fitted, surflow.Model):
-        raise SurflowError(f"{model} holds a hand-built flow, which works on tensors. Open it with surflow.load.")
-    if data is None:
-        return fitted, None
-    texts = [
-        str(name)
-        for name, column in fitted.schema.items()
-        if any(isinstance(label, str) for label in column.labels)
-        or (verbatim and not column.modelled and not column.copy_of)
-    ]
-    return fitted, read_table(data, texts, names=list(fitted.schema))
-
-
-def _refuse_overwriting(output: Path, *inputs: Path | None) -> None:
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise SurflowError(f"{output} is also an input. Choose another name for the output.")
-
-
-@contextmanager
-def _writing(output: Path, *inputs: Path | None) -> Iterator[Any]:
-    """A function that writes the output table. A bad path or format is refused before any work is done."""
-    from ..io import table_writer
-
-    _refuse_overwriting(output, *inputs)
-    write = table_writer(output)
-    with replacing(output) as draft:
-        yield lambda table: write(table, draft)
-    tell(f"Wrote {output}.")

@@ -11,8 +11,8 @@ from ..errors import SurflowError
 from ..files import replacing
 from ..fitting import fit
 from ..io import read_table, table_writer
-from ..model import Model
-from ..schema.inspection import inspect
+from ..models import Model
+from ..schema import inspect
 from .console import show
 
 COLUMNS = {"wind_dir": "circular:360"}

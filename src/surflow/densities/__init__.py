@@ -1,5 +1,6 @@
 """Densities for bases, decoders and the rests of splits."""
 
+from .diffusion import Diffusion
 from .discrete import Bernoulli, Categorical, DiscretizedLogistic, PlackettLuce
 from .normal import GaussianMixture, HalfNormal, Normal, RectifiedNormal
 from .table import Table
@@ -8,6 +9,7 @@ from .uniform import Uniform
 __all__ = [
     "Bernoulli",
     "Categorical",
+    "Diffusion",
     "DiscretizedLogistic",
     "GaussianMixture",
     "HalfNormal",

@@ -83,6 +83,15 @@ class Normal(_LocationScale):
     ) -> None:
         super().__init__(loc, scale, hidden, learn, autoregressive)
 
+    def encode_at_random(self, context: Tensor) -> None:
+        """Become a narrow, random code for these contexts.
+
+        An encoder that starts as the prior tells its decoder nothing, and most of its coordinates never come alive.
+        """
+        if self.layout.features and not self.autoregressive:
+            self.network.restart(context.new_tensor([-1.5, 0]).expand(self.layout.size, -1))
+            self.network.respond(self.layout.context_columns(context, (len(context),)), 1)
+
 
 @register("densities.HalfNormal")
 class HalfNormal(_LocationScale):

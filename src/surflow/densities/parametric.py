@@ -1,9 +1,11 @@
 """Densities whose parameters are constants, or come from a network."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..choices import note_choice
 from ..core import Density, batch_shape
@@ -11,6 +13,7 @@ from ..errors import SurflowError
 from ..features import Features
 from ..layout import Layout
 from ..nets.choice import Hidden, axis_of, conditioner
+from ..nets.grids import Network
 from ..spaces import Space
 
 
@@ -53,10 +56,12 @@ class Parametric(Density):
                 f"Use a density on {type(space).__name__}{remedy}."
             )
         self.space, self.context = space, context
-        read = None if self.hidden is None else context
-        self.layout = Layout(space, read, self.axis if read else None)
+        self.layout = self._layout(None if self.hidden is None else context)
         if self.learn:
             self.network = self._conditioner(self.start().expand(self.layout.size, -1))
+
+    def _layout(self, read: Space | None) -> Layout:
+        return Layout(self.space, read, self.axis if read else None)
 
     def _conditioner(self, start: Tensor) -> Any:
         return conditioner(self.hidden, self.layout.features, start, self.layout)
@@ -107,6 +112,7 @@ class Coordinatewise(Parametric):
 
     Args:
         autoregressive: let it also depend on the coordinates before it. Otherwise they are independent.
+            With causal convolutions, it depends on the positions before it.
     """
 
     def __init__(self, hidden: Hidden | None, autoregressive: bool, learn: bool = True) -> None:
@@ -120,18 +126,32 @@ class Coordinatewise(Parametric):
     def score(self, x: Tensor, parameters: Any) -> Tensor:
         return self.space.total(self.each(x, parameters))
 
+    def _layout(self, read: Space | None) -> Layout:
+        if self.autoregressive and isinstance(self.hidden, Network):
+            if not self.hidden.causal:
+                raise SurflowError("an autoregressive density needs widths, or nets.Convolutions(causal=True).")
+            return Layout(self.space, read, self.axis)
+        return super()._layout(read)
+
     def _conditioner(self, start: Tensor) -> Any:
         if not self.autoregressive:
             return super()._conditioner(start)
         self.earlier = Features(self.space)
-        own = torch.arange(1, self.space.size + 1).view(self.space.shape)
-        own = own.repeat_interleave(self.earlier.space.size // self.space.size, 0).flatten()
+        self.inputs = Layout(self.earlier.space, None, self.axis)
+        if self.layout.grid:
+            return conditioner(self.hidden, self.inputs.size + self.layout.features, start, self.layout)
+        own = 1 + self._order().repeat_interleave(self.earlier.space.size // self.space.size, 0).flatten()
         ranks = torch.cat([own, own.new_zeros(self.layout.features)])
         return conditioner(self.hidden, len(ranks), start, self.layout, ranks)
 
+    def _order(self) -> Tensor:
+        """When each coordinate is drawn. The channels of one position in a sequence are drawn together."""
+        shape = self.layout.grid or self.space.shape
+        return torch.arange(math.prod(shape), device=self._like.device).view(shape)
+
     def _parameters_after(self, x: Tensor, context: Tensor | None) -> Tensor:
-        batch = self.space.batch(x)
-        inputs = self.earlier(self._like.dtype, x).reshape(-1, self.earlier.space.size).T
+        batch, earlier = self.space.batch(x), self.earlier(self._like.dtype, x)
+        inputs = self.inputs.columns(pad(earlier, (1, -1)) if self.layout.grid else earlier)
         if self.layout.context is not None and context is not None:
             inputs = torch.cat([inputs, self.layout.context_columns(context, batch)])
         return self.layout.restored(self.network(inputs), batch)
@@ -145,8 +165,8 @@ class Coordinatewise(Parametric):
         if not self.autoregressive:
             return super().sample(n, context)
         x = self.space.cast(self._like.new_zeros(self._shape(n, context)), self._like.dtype)
-        order = torch.arange(self.space.size, device=x.device).view(self.space.shape)
-        for j in range(self.space.size):
+        order = self._order()
+        for j in range(order.numel()):
             x = torch.where(order == j, self.pick(x.shape, self._parameters_after(x, context)), x)
         return x
 

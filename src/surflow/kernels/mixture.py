@@ -40,6 +40,20 @@ def decode(z: Tensor, mixture: Tensor) -> Tensor:
     return with_gradients(x, encode, z, mixture)
 
 
+def normal_to_logit(z: Tensor) -> tuple[Tensor, Tensor]:
+    """logit Φ(z), and the log of its derivative."""
+    side = torch.where(z < 0, 1, -1)
+    log_ratio = _mills_ratio(side * z).log()
+    log_tail = log_ratio - (z.square() + math.log(2 * math.pi)) / 2
+    log_rest = torch.log1p(-log_tail.exp())
+    return side * (log_tail - log_rest), -log_ratio - log_rest
+
+
+def logit_to_normal(logit: Tensor) -> Tensor:
+    side = torch.where(logit < 0, 1, -1)
+    return side * _normal_quantile(logsigmoid(side * logit.double())).to(logit.dtype)
+
+
 def _picked(x: Tensor, mixture: Tensor, where: Tensors) -> tuple[Tensor, Tensor]:
     """Some of the values, each as a column of one row."""
     columns, rows = where

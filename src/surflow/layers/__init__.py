@@ -1,10 +1,11 @@
 """Layers, each of which adds one term to a flow's score."""
 
 from .elementwise import Autoregressive, Coupling, Marginal
+from .labels import Digits
 from .linear import Householder, Linear, Permutation, Rotation
 from .named import Augment, Dequantize, FactorOut, Fold, MaxPool, Quantize, Sort, Unrectify, Unwrap
 from .residual import Planar, Radial
-from .shapes import Reshape, Squeeze
+from .shapes import Reshape, Roll, Squeeze
 from .stochastic import Shuffle, Stochastic
 from .support import Unbound
 from .surjections import Draw, Drop, Sum
@@ -14,6 +15,7 @@ __all__ = [
     "Autoregressive",
     "Coupling",
     "Dequantize",
+    "Digits",
     "Draw",
     "Drop",
     "FactorOut",
@@ -27,6 +29,7 @@ __all__ = [
     "Quantize",
     "Radial",
     "Reshape",
+    "Roll",
     "Rotation",
     "Shuffle",
     "Sort",

@@ -1,4 +1,4 @@
-"""Layers that only change the shape of an observation."""
+"""Layers that only move an observation's coordinates."""
 
 import math
 from collections.abc import Sequence
@@ -36,6 +36,29 @@ class Reshape(Layer):
 
     def decode(self, z: Tensor, context: Tensor | None = None) -> Tensor:
         return z.reshape(*self.after.batch(z), *self.before.shape)
+
+
+@register("layers.Roll")
+class Roll(Layer):
+    """Shifts a grid by so many positions along each axis after the channels, around its edges."""
+
+    reason, any_dtype = VOLUME_KEPT, True
+
+    def __init__(self, shift: int = 1) -> None:
+        super().__init__()
+        self.shift = shift
+
+    def build(self, space: Space, context: Space | None) -> Space:
+        if not isinstance(space, Real) or len(space.shape) < 2:
+            raise SurflowError(f"it takes Real channels on a grid, not {space}.")
+        self.space, self.axes = space, list(range(1 - len(space.shape), 0))
+        return space
+
+    def encode(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return x.roll([self.shift] * len(self.axes), self.axes), x.new_zeros(self.space.batch(x))
+
+    def decode(self, z: Tensor, context: Tensor | None = None) -> Tensor:
+        return z.roll([-self.shift] * len(self.axes), self.axes)
 
 
 @register("layers.Squeeze")

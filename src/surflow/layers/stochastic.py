@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..core import Density, Layer, build_part, without_repeats
+from ..densities import Normal
 from ..errors import SurflowError
 from ..features import Features
 from ..registry import register
@@ -57,7 +58,10 @@ class Stochastic(Layer):
     @torch.no_grad()
     def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
         self.from_data.initialize(x, weights)
-        z = self.q.sample((), self.from_data(self._like.dtype, x, context))
+        told = self.from_data(self._like.dtype, x, context)
+        if isinstance(self.q, Normal):
+            self.q.encode_at_random(told)
+        z = self.q.sample((), told)
         self.p.initialize(x, self.from_latent(self._like.dtype, z, context), weights)
 
 

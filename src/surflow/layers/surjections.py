@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core import MAX_BRANCHES, Density, Layer, build_part, without_repeats
+from ..densities import Uniform
 from ..densities.default import default_for
 from ..densities.parametric import Coordinatewise
 from ..errors import SurflowError
@@ -162,6 +163,8 @@ class Draw(_WithDensities):
         for density in self.densities:
             require_exact(density)
         self.reason = f"{self.split.rest_name}, drawn from {' and '.join(type(q).__name__ for q in self.densities)}"
+        if self.split.dequantizes:
+            self.scheme = "uniform" if isinstance(self.densities[0], Uniform) else "variational"
         self.chooses = not all(density.pathwise for density in self.densities)
         return self.fine
 

@@ -12,9 +12,27 @@ from ..core import require_count
 class Conditioner(nn.Module):
     """From (inputs, rows) to (coordinates, size, rows). Rows run along the last axis, as the kernels want them."""
 
+    shape: torch.Size  # (coordinates, size)
+
+    @property
+    def last(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias of the last layer."""
+        raise NotImplementedError
+
     def restart(self, parameters: Tensor) -> None:
         """Give these (coordinates, size) parameters for every input."""
-        raise NotImplementedError
+        self.last[0].data.zero_()
+        self.last[1].data.copy_(parameters.reshape(-1, 1))
+
+    def respond(self, h: Tensor, which: int) -> None:
+        """Make one parameter of each coordinate vary at random over these inputs, with mean 0 and deviation 1."""
+        weight, bias = (values.data.unflatten(0, (-1, self.shape[1]))[:, which] for values in self.last)
+        weight.normal_()
+        outputs = self(h)[:, which]
+        spread = outputs.std(1, correction=0, keepdim=True)
+        factor = torch.where(spread > 0, 1 / spread, 0)
+        weight *= factor
+        bias.sub_(outputs.mean(1, keepdim=True)).mul_(factor)
 
 
 class Constant(Conditioner):
@@ -61,6 +79,6 @@ class Dense(Conditioner):
             h = torch.addmm(bias, weight, h.relu_() if number else h.to(weight.dtype))
         return h.unflatten(0, self.shape)
 
-    def restart(self, parameters: Tensor) -> None:
-        self.weights[-1].data.zero_()
-        self.biases[-1].data.copy_(parameters.reshape(-1, 1))
+    @property
+    def last(self) -> tuple[Tensor, Tensor]:
+        return self.weights[-1], self.biases[-1]

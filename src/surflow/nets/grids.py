@@ -21,6 +21,7 @@ class Network:
     """A description of a network. It holds no parameters, so many layers can take the same one."""
 
     axis: int  # of the coordinates. The other axes are positions
+    causal = False
 
     def __init__(self, width: int, blocks: int, attention: bool) -> None:
         require_count("width", width, 1)
@@ -43,21 +44,29 @@ class Convolutions(Network):
     Args:
         attention: follow the convolutions by self-attention over all positions.
         positions: learn a bias for each position. Without it, the network treats all places alike.
+        causal: in a sequence, let each position see only itself and those before it.
     """
 
     axis = 0
 
-    def __init__(self, width: int = 32, blocks: int = 2, attention: bool = False, positions: bool = False) -> None:
+    def __init__(
+        self,
+        width: int = 32,
+        blocks: int = 2,
+        attention: bool = False,
+        positions: bool = False,
+        causal: bool = False,
+    ) -> None:
         super().__init__(width, blocks, attention)
-        self.positions = positions
+        self.positions, self.causal = positions, causal
 
     def first(self, inputs: int, grid: tuple[int, ...]) -> nn.Module:
-        convolution = _Convolution(inputs, self.width, grid, 1)
+        convolution = _Convolution(inputs, self.width, grid, 1, self.causal)
         return nn.Sequential(convolution, _Positions(grid, self.width)) if self.positions else convolution
 
     def mixing(self, block: int, grid: tuple[int, ...]) -> nn.Module:
         # A sequence needs a longer reach than an image, so its convolutions spread out.
-        return _Convolution(self.width, self.width, grid, 2 ** (block % 4) if len(grid) == 1 else 1)
+        return _Convolution(self.width, self.width, grid, 2 ** (block % 4) if len(grid) == 1 else 1, self.causal)
 
 
 @register("nets.Equivariant")
@@ -86,7 +95,7 @@ class GridNetwork(Conditioner):
         self.first = network.first(inputs, grid)
         self.blocks = nn.ModuleList(_Gated(network.mixing(block, grid), width) for block in range(network.blocks))
         if network.attention:
-            self.blocks.append(_Gated(_Attention(width), width))
+            self.blocks.append(_Gated(_Attention(width, network.causal), width))
         self.weight = nn.Parameter(torch.zeros(start.numel(), width))
         self.bias = nn.Parameter(start.reshape(-1, 1).clone())
 
@@ -96,9 +105,9 @@ class GridNetwork(Conditioner):
             h = h + block(h)
         return torch.addmm(self.bias, self.weight, h.relu().flatten(0, 2).T).unflatten(0, self.shape)
 
-    def restart(self, parameters: Tensor) -> None:
-        self.weight.data.zero_()
-        self.bias.data.copy_(parameters.reshape(-1, 1))
+    @property
+    def last(self) -> tuple[Tensor, Tensor]:
+        return self.weight, self.bias
 
 
 class _Gated(nn.Module):
@@ -111,13 +120,18 @@ class _Gated(nn.Module):
 
 
 class _Convolution(nn.Conv2d):
-    def __init__(self, inputs: int, outputs: int, grid: tuple[int, ...], spacing: int) -> None:
-        kernel, padding = ((3, 3), (spacing, spacing)) if len(grid) == 2 else ((1, 3), (0, spacing))
+    def __init__(self, inputs: int, outputs: int, grid: tuple[int, ...], spacing: int, causal: bool) -> None:
+        if causal and len(grid) != 1:
+            raise SurflowError("causal convolutions need a sequence, of shape (channels, length).")
+        kernel, padding = ((3, 3), (spacing, spacing)) if len(grid) == 2 else ((1, 3), (0, spacing * (1 + causal)))
         super().__init__(inputs, outputs, kernel, padding=padding, dilation=spacing)
         nn.init.kaiming_normal_(self.weight)
 
     def forward(self, h: Tensor) -> Tensor:
-        return super().forward(h.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        out = super().forward(h.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return (
+            out if out.shape[2] == h.shape[2] else out[:, :, : h.shape[2]]
+        )  # causal padding also runs past the end
 
 
 class _Positions(nn.Module):
@@ -139,11 +153,12 @@ class _Pooling(nn.Module):
 
 
 class _Attention(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, causal: bool) -> None:
         super().__init__()
-        self.norm, self.projection = nn.LayerNorm(width), nn.Linear(width, 3 * width)
+        self.norm, self.projection, self.causal = nn.LayerNorm(width), nn.Linear(width, 3 * width), causal
 
     def forward(self, h: Tensor) -> Tensor:
         projected = self.projection(self.norm(h.flatten(1, 2))).unflatten(-1, (3, h.shape[-1] // HEAD_WIDTH, -1))
-        mixed = functional.scaled_dot_product_attention(*projected.permute(2, 0, 3, 1, 4))
+        query, key, value = projected.permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal)
         return mixed.transpose(1, 2).reshape(h.shape)

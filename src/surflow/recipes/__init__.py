@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..errors import SurflowError
 from ..flow import Flow
+from .arrays import IMAGE_METHODS, SEQUENCE_METHODS
 from .flows import gaussianization, rbig, spline
 from .problem import Problem
 from .table import autoregressive
@@ -17,7 +18,11 @@ RECIPES: dict[str, Callable[[Problem], Flow]] = {
 }
 
 
+METHODS = list(dict.fromkeys([*RECIPES, *IMAGE_METHODS, *SEQUENCE_METHODS]))
+
+
 def recipe(method: str) -> Callable[[Problem], Flow]:
+    """For a table. One that has only labels leaves a flow nothing to do."""
     if not isinstance(method, str) or method not in RECIPES:
-        raise SurflowError(f"There is no method {method!r}. Choose from {', '.join(RECIPES)}.")
-    return RECIPES[method]
+        raise SurflowError(f"There is no method {method!r} for a table. Choose from {', '.join(RECIPES)}.")
+    return lambda problem: RECIPES["auto" if all(c.labels for c in problem.space.columns) else method](problem)

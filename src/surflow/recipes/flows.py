@@ -3,32 +3,38 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import maps
 from ..bridge import Bridge, Marginals
-from ..core import Layer, build_once
+from ..core import Density, Layer, build_once, seeded
 from ..densities import Normal
 from ..flow import Flow
 from ..layers import Coupling, Householder, Linear, Marginal, Permutation, Rotation
-from ..spaces import Real
+from ..spaces import Real, Record
 from ..stats import shares
 from ..training import Rows, Settings, Task
 from .problem import Problem
+from .table import quick_table
 
 NOISY_ROWS, MAX_COPIES = 50_000, 16  # discrete rows are repeated with fresh noise, up to both limits
 FINE_LATTICE = 800  # distinct values, from which on uniform noise does as well as any
 TRIAL_BLOCKS, PATIENCE, MIN_GAIN = 3, 5, 2e-3
 MAX_GROWN, MAX_TRAINED, COUPLINGS = 100, 8, 6  # blocks
+NOISE_STEPS = 600
 
 
 def rbig(problem: Problem) -> Flow:
     """Layers fitted one after another, without gradients, for as long as held-out rows gain."""
     lifted = _Lifted(problem)
-    stack = lifted.gaussianizing(lambda: [Rotation("ica"), _marginal(problem)], MAX_GROWN, problem.within(0.9))
-    return lifted.model(stack.best_layers)
+    stack = lifted.gaussianizing(
+        lambda: [Rotation("ica"), _marginal(problem)], MAX_GROWN, lifted.allowed.within(0.9)
+    )
+    return lifted.finished(stack.best_layers, learning_rate=None)
 
 
 def gaussianization(problem: Problem) -> Flow:
@@ -38,23 +44,23 @@ def gaussianization(problem: Problem) -> Flow:
         return [Householder(start="ica"), _marginal(problem, hidden=(32,))]
 
     lifted = _Lifted(problem)
-    layers = lifted.gaussianizing(block, MAX_TRAINED, problem.within(0.25)).best_layers
+    layers = lifted.gaussianizing(block, MAX_TRAINED, lifted.allowed.within(0.25)).best_layers
     # Training can use more blocks than growing could. On normal data, a new one is close to the identity.
     while sum(isinstance(layer, Householder) for layer in layers) < min(MAX_TRAINED, problem.training**0.5 / 10):
         layers += block()
-    return lifted.trained(layers, learning_rate=5e-3)
+    return lifted.finished(layers, learning_rate=5e-3)
 
 
 def spline(problem: Problem) -> Flow:
     """Spline couplings, on data that has been whitened and given normal marginals."""
     lifted = _Lifted(problem)
-    layers = lifted.gaussianizing(lambda: [Rotation("ica"), _marginal(problem)], 1, problem).best_layers
+    layers = lifted.gaussianizing(lambda: [Rotation("ica"), _marginal(problem)], 1, lifted.allowed).best_layers
     width = 128 if problem.training > 5000 else 32
     for number in range(COUPLINGS):
         if number % 2 == 0 and number > 0:
             layers += [Permutation("random"), Linear()]
         layers.append(Coupling(maps.Spline(), (width, width), swap=number % 2 == 1))
-    return lifted.trained(layers, learning_rate=2e-3)
+    return lifted.finished(layers, learning_rate=2e-3)
 
 
 def _marginal(problem: Problem, hidden: tuple[int, ...] | None = None) -> Marginal:
@@ -92,13 +98,18 @@ class _Stack:
 class _Lifted:
     """The problem's rows as real vectors. The first `training` are for training."""
 
-    @torch.no_grad()
     def __init__(self, problem: Problem) -> None:
         x, n, self.problem = problem.x, problem.training, problem
         self.marginals = Marginals(_plain_columns(problem))
         build_once(self.marginals, problem.space, problem.given)
         self.marginals.to(x.device).prepare(x, problem.context, problem.weights, n)
-        copies = 1 if problem.space.measure == "density" else max(1, min(MAX_COPIES, NOISY_ROWS // n))
+        self.labels = None
+        if labelled := self.marginals.labelled:
+            space = Record(tuple(problem.space.columns[j] for j in labelled))
+            self.labels = quick_table(replace(problem.within(0.2), space=space, x=x[:, labelled], progress=None))
+        self.variational = problem.dequantization == "variational" and bool(self.marginals.noisy)
+        self.allowed = problem.within(0.6) if self.variational else problem  # for the flow, before its noise
+        copies = max(1, min(MAX_COPIES, NOISY_ROWS // n)) if self.marginals.noisy else 1
         everyone = torch.arange(len(x), device=x.device)
         rows = torch.cat([everyone[:n].repeat(copies), everyone[n:].repeat(min(copies, 4))])
         self.y, self.weights, self.training = (
@@ -106,9 +117,9 @@ class _Lifted:
             problem.weights[rows],
             n * copies,
         )
-        features = self.marginals.features((len(x),), problem.context)
+        features = self.marginals.features(x, problem.context)
         self.context = None if features is None else features[rows].float()
-        self.space = Real(x.shape[1])
+        self.space = Real(self.y.shape[1])
         self.context_space = None if features is None else Real(features.shape[1])
 
     def gaussianizing(self, block: Callable[[], list[Layer]], most: int, allowed: Problem) -> _Stack:
@@ -130,32 +141,48 @@ class _Lifted:
         trials = [grown(stack, min(TRIAL_BLOCKS, most)) for stack in starts]
         return grown(max(trials, key=lambda stack: stack.best), most - TRIAL_BLOCKS)
 
-    def model(self, layers: Sequence[Layer]) -> Flow:
-        flow = Flow(self.space, layers, Normal(), self.context_space)
-        return Flow(self.problem.space, [], Bridge(self.marginals, flow), self.problem.given).to(self.y.device)
+    def finished(self, layers: Sequence[Layer], learning_rate: float | None) -> Flow:
+        """The model with these layers, which are trained unless there is no learning rate."""
+        problem, flow = self.problem, Flow(self.space, layers, Normal(), self.context_space)
+        bridge = Bridge(self.marginals, flow, self.labels, self._noise() if self.variational else None)
+        model = Flow(problem.space, [], bridge, problem.given).to(self.y.device)
+        distinct = problem.training  # copies of a row add noise, but nothing more to learn
+        settings = Settings(min(512, max(64, distinct // 8)), learning_rate or 0, epoch=distinct)
+        if learning_rate:
+            task = _task(flow, _score, [self.y, self.context], self.weights, self.training)
+            self.allowed.train(model, [task], settings, steps=2000)
+        if self.variational:
+            flow.requires_grad_(bool(learning_rate))
+            task = _task(bridge, _score_with_noise, [problem.x, problem.context], problem.weights, distinct)
+            problem.train(model, [task], replace(settings, learning_rate=2e-3), steps=NOISE_STEPS)
+        return model.requires_grad_()
 
-    def trained(self, layers: Sequence[Layer], learning_rate: float) -> Flow:
-        model, tensors = self.model(layers), [t.contiguous() for t in (self.y, self.context) if t is not None]
-        assert isinstance(model.base, Bridge)
-        rows, held_out = (
-            Rows(tuple(tensor[part] for tensor in tensors), self.weights[part])
-            for part in (slice(self.training), slice(self.training, None))
-        )
-        distinct = self.problem.training  # copies of a row add noise, but nothing more to learn
-        settings = Settings(min(512, max(64, distinct // 8)), learning_rate, epoch=distinct)
-        self.problem.train(model, [Task(model.base.flow, _score, rows, held_out)], settings, steps=2000)
-        return model
+    def _noise(self) -> Flow:
+        """It starts as uniform noise."""
+        told = self.marginals.cells(self.problem.x[:1], None if self.context is None else self.context[:1])
+        couplings = [Coupling(maps.Affine(), (64,), swap) for swap in (False, True)]
+        return Flow(Real(len(self.marginals.noisy)), couplings, Normal(), told.shape[1])
 
 
-def _score(flow: Flow, parts: Tensor | None, y: Tensor, context: Tensor | None = None) -> Tensor:
+def _task(module: Density, score: Any, tensors: list[Tensor | None], weights: Tensor, training: int) -> Task:
+    rows = Rows(tuple(tensor.contiguous() for tensor in tensors if tensor is not None), weights)
+    return Task(module, score, rows.subset(slice(training)), rows.subset(slice(training, None)))
+
+
+def _score(flow: Flow, parts: None, y: Tensor, context: Tensor | None = None) -> Tensor:
     return flow.log_prob(y, context)[None]
+
+
+def _score_with_noise(bridge: Bridge, parts: None, x: Tensor, context: Tensor | None = None) -> Tensor:
+    with seeded(None if torch.is_grad_enabled() else 0):  # held-out rows get the same noise every time
+        return bridge.terms_of_numbers(x, context).sum(0)[None]
 
 
 def _plain_columns(problem: Problem) -> list[bool]:
     plain = []
     for column, x in zip(problem.space.columns, problem.x[: problem.training].T, strict=True):
         simple = not (column.labels or column.period or column.atoms or column.missing)
-        if simple and column.step:
+        if simple and column.step and problem.dequantization != "uniform":
             simple = column.bounds == (None, None) and len(x.unique()) >= min(FINE_LATTICE, len(x) / 4)
         plain.append(simple)
     return plain

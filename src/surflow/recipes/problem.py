@@ -5,11 +5,11 @@ import time
 import warnings
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from ..errors import SurflowWarning
 from ..flow import Flow
+from ..learning import seconds_to_score
 from ..spaces import Record
 from ..training import Progress, Settings, Task, optimize
 
@@ -26,6 +26,7 @@ class Problem:
     training: int
     deadline: float = math.inf
     progress: Progress | None = None
+    dequantization: str = "auto"
 
     def held_out(self) -> tuple[Tensor, Tensor | None, Tensor]:
         rows = slice(self.training, None)
@@ -40,17 +41,8 @@ class Problem:
         """Train for at most `steps`; or, given a deadline, until just enough time is left to finish the fit."""
         deadline = self.deadline
         if deadline < math.inf:
-            deadline -= min(4 * self._seconds_to_score(flow), (deadline - time.monotonic()) / 2)
+            deadline -= min(4 * seconds_to_score(flow, *self.held_out()[:2]), (deadline - time.monotonic()) / 2)
             steps = steps if trial else math.inf
         if not optimize(tasks, replace(settings, steps=steps, deadline=deadline), self.progress) and not trial:
             message = "The time limit passed before training began, so the model has only its first fit."
             warnings.warn(message, SurflowWarning, stacklevel=2)
-
-    @torch.no_grad()
-    def _seconds_to_score(self, flow: Flow) -> float:
-        """An estimate for the held-out rows. The first run is not counted, since it may compile kernels."""
-        x, context, _ = self.held_out()
-        for rows in (slice(1), slice(2000)):
-            start = time.monotonic()
-            flow.log_prob(x[rows], None if context is None else context[rows], seed=0)
-        return (time.monotonic() - start) * max(1, len(x) / 2000)

@@ -1,4 +1,4 @@
-"""`inspect`: what each column of a table is, and what a model will do with it."""
+"""What each column of a table is, and what a model will do with it."""
 
 import unicodedata
 import warnings
@@ -13,7 +13,7 @@ from rich.table import Table
 from ..columns import Column, ColumnInfo, Name, parse_column
 from ..display import grid, render
 from ..errors import SurflowError, SurflowWarning
-from .frames import as_frame, find_columns, locate, plain_value, to_numbers
+from .frames import find_columns, locate, plain_value, to_numbers
 from .numbers import describe_numbers
 
 MAX_LABELS = 20_000
@@ -56,17 +56,6 @@ class Schema(Mapping[Name, ColumnInfo]):
 
     def __repr__(self) -> str:
         return render(self)
-
-
-def inspect(data: Any, *, columns: Declarations | None = None, ignore: Name | Iterable[Name] = ()) -> Schema:
-    """Describe each column of a DataFrame or an array, as `fit` would with the same arguments.
-
-    >>> inspect(np.arange(40) % 9 * 0.18 + 32)[0].step
-    0.18
-    """
-    frame = as_frame(data)
-    left_out = dict.fromkeys(find_columns(frame, ignore), "Left out, as asked.")
-    return Schema(describe_columns(frame, columns or {}, left_out, given=[]))
 
 
 def describe_columns(

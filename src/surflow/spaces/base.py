@@ -48,6 +48,11 @@ class Space:
         return "density"
 
     @property
+    def lattice(self) -> str | None:
+        """The discrete coordinates' cells, in words."""
+        return None
+
+    @property
     def count(self) -> int | None:
         """How many observations there can be, if that is finite."""
         return None
@@ -77,10 +82,13 @@ class Space:
 
     def require_members(self, x: Tensor) -> None:
         """Refuse rows that nothing can be learned from."""
-        outside = self.restrict(x)[1]
-        for faulty, fault in [(~x.isfinite(), "holds NaN or infinity"), (outside, f"is not in {self}")]:
-            if faulty is not None and faulty.any():
-                raise SurflowError(f"Row {int(faulty.nonzero()[0, 0])} {fault}.")
+        size = max(1, 2**20 // self.size)
+        for number, rows in enumerate(x.reshape(-1, *self.shape).split(size)):
+            rows = self.cast(rows, torch.float64)
+            outside = self.restrict(rows)[1]
+            for faulty, fault in [(~rows.isfinite(), "holds NaN or infinity"), (outside, f"is not in {self}")]:
+                if faulty is not None and faulty.any():
+                    raise SurflowError(f"Row {number * size + int(faulty.nonzero()[0, 0])} {fault}.")
 
     def features(self, x: Tensor) -> Tensor:
         """Observations as a network's inputs. A coordinate's several features lie together on the first axis."""

@@ -22,6 +22,10 @@ class _Discrete(Space):
     def measure(self) -> str:
         return "mass"
 
+    @property
+    def lattice(self) -> str:
+        return "labels"
+
 
 def _digits(bases: Tensor) -> Tensor:
     """Every tensor of whole numbers under these bases."""
@@ -109,6 +113,10 @@ class Lattice(_Discrete):
         written = {name: ", ".join(f"{v:.10g}" for v in values) for name, values in settings.items() if values}
         return "".join(f", {name}={f'({text})' if ',' in text else text}" for name, text in written.items())
 
+    @property
+    def lattice(self) -> str:
+        return self._details().removeprefix(", ").replace("=", " ")
+
     def spread(self, setting: tuple[float, ...], like: Tensor) -> Tensor:
         """One of the settings as a float64 tensor that broadcasts against observations."""
         return like.new_tensor(setting, dtype=torch.float64).view(-1, *[1] * (len(self.shape) - 1))
@@ -157,6 +165,10 @@ class Permutations(_Discrete):
     @property
     def count(self) -> int:
         return math.factorial(self.size)
+
+    @property
+    def lattice(self) -> str:
+        return "permutations"
 
     def members(self) -> Tensor:
         return torch.tensor(list(itertools.permutations(range(self.size))), dtype=torch.float64)

@@ -1,5 +1,6 @@
 """Spaces whose coordinates are of several kinds."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,11 @@ from .discrete import Lattice
 def _common(measures: Iterable[str]) -> str:
     distinct = set(measures)
     return distinct.pop() if len(distinct) == 1 else "mixed"
+
+
+def _listed(lattices: Iterable[str | None]) -> str | None:
+    counted = Counter(lattice for lattice in lattices if lattice)
+    return ", ".join(f"{lattice} ×{n}" if n > 1 else lattice for lattice, n in counted.items()) or None
 
 
 @register("spaces.Product")
@@ -51,6 +57,10 @@ class Product(Space):
     def measure(self) -> str:
         return _common(part.measure for part in self.parts)
 
+    @property
+    def lattice(self) -> str | None:
+        return _listed(part.lattice for part in self.parts)
+
     def divide(self, x: Tensor) -> Iterator[tuple[Space, Tensor]]:
         return zip(self.parts, x.split([part.size for part in self.parts], -1), strict=True)
 
@@ -80,6 +90,10 @@ class Record(Space):
     @property
     def measure(self) -> str:
         return _common(column.measure for column in self.columns)
+
+    @property
+    def lattice(self) -> str | None:
+        return _listed("labels" if c.labels else f"step {c.step:.6g}" if c.step else None for c in self.columns)
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.double()  # a cell's position needs more digits than a network does

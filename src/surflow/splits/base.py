@@ -13,6 +13,7 @@ class Split(nn.Module):
     """A one-to-one map between a fine value and (coarse, *rest). The rest may have several parts."""
 
     rest_name = "the rest"  # for the ledger
+    dequantizes = False  # whether drawing the rest turns discrete values into real ones
     taken = False  # by a layer. A split keeps its spaces, so it cannot serve two
 
     @property
@@ -79,6 +80,7 @@ class On(Split):
         super().__init__()
         require_count("A part's position", position, 0)
         self.position, self.inner, self.rest_name = position, split, split.rest_name
+        self.dequantizes = split.dequantizes
         self.fine_parts: list[Space] | None = None
 
     @property

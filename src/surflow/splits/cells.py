@@ -26,7 +26,7 @@ class Round(Split):
         step, origin: the lattice, for `Drop`. `Draw` takes it from the space.
     """
 
-    rest_name = "the offsets within cells"
+    rest_name, dequantizes = "the offsets within cells", True
     centre: Tensor
 
     def __init__(self, step: float | Sequence[float] | None = None, origin: float | Sequence[float] = 0.0) -> None:

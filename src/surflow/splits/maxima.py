@@ -68,7 +68,7 @@ class Argmax(Split):
         classes: by default the labels', or for `Drop`, all the channels.
     """
 
-    rest_name = "the scores"
+    rest_name, dequantizes = "the scores", True
 
     def __init__(self, classes: int | None = None) -> None:
         super().__init__()

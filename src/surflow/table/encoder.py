@@ -118,7 +118,7 @@ class Encoder(Precise):
 
         codes = self.outcomes.classify(values)
         if not self.outcomes.numeric:
-            own[:] = self._indicators(codes)
+            own[:] = self.indicators(codes)
             return Encoded(codes)
         cell, centres, log_marginal = self.views(values, codes, log_kept)
         log_width = cell.log_width - self.spreads.log()
@@ -158,7 +158,7 @@ class Encoder(Precise):
         if self.column.step:  # tells a round reading from a precise one
             features.append(((log_marginal - self.typical_log_mass) / 2).clamp(-4, 4) * body)
         features += [wave(k * features[1]) / 2 for k in self.waves for wave in (torch.sin, torch.cos)]
-        inputs = [torch.stack(features), self._indicators(codes)]
+        inputs = [torch.stack(features), self.indicators(codes)]
         if self.own_cells:
             assert isinstance(self.axis, LatticeAxis)
             cells = torch.arange(self.own_cells, device=x.device)[:, None] + self.axis.first
@@ -215,7 +215,7 @@ class Encoder(Precise):
         cells = (self.outcomes.nearest(x) - self.outcomes.nearest(bound)).abs()
         return (cells - 1) / scale, cells / scale
 
-    def _indicators(self, codes: Tensor) -> Tensor:
+    def indicators(self, codes: Tensor) -> Tensor:
         learned = self.outcomes.learned
         if learned <= ONE_HOT_LIMIT:
             return codes == torch.arange(learned if learned > 1 else 0, device=codes.device)[:, None]

@@ -69,12 +69,14 @@ class Line:
     def _body_tails(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
         return self.conditional.body_tail(lower, 1.0), self.conditional.body_tail(upper, -1.0)
 
-    def score(self, x: Tensor) -> Tensor:
+    def score(self, x: Tensor, share: Tensor | None = None) -> Tensor:
+        """`share` is how far through its cell each value lies, and by default uniform."""
         codes = self.outcomes.classify(x)
         rank = torch.zeros(self.outcomes.count, dtype=torch.long, device=x.device)
         rank[self.codes] = torch.arange(len(self.codes), device=x.device)
         below, mass, above = (t.gather(0, rank[codes][None])[0] for t in (self.below, self.masses, self.above))
-        share = torch.rand_like(x) * (1 - 2e-6) + 1e-6  # clear of the edges, where rounding could cross over
+        # Clear of the edges, where rounding could cross over.
+        share = (torch.rand_like(x) if share is None else share) * (1 - 2e-6) + 1e-6
         low, high = below + share * mass, above + (1 - share) * mass
         if self.body is not None:
             lower, upper = self._edges(x.where(codes == BODY, self.encoder.axis.value(x.new_zeros(()))))
@@ -90,7 +92,7 @@ class Line:
             high = torch.where(codes == BODY, self.rest.gather(0, passed)[0] + self.body * over, high)
             for side, code in enumerate(self.outcomes.beyond):
                 if code is not None:
-                    near, far = self.encoder.distance_past(x, side)
+                    near, far = self.encoder.distance_past(x.nan_to_num(0), side)
                     outer = mass * (1 / (1 + near)).lerp(1 / (1 + far), share)
                     low = torch.where(codes == code, 1 - outer if side else outer, low)
                     high = torch.where(codes == code, outer if side else 1 - outer, high)

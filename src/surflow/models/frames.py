@@ -1,52 +1,39 @@
-"""`Model`: a fitted flow that speaks in the user's own tables."""
+"""A fitted model of a table."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from . import densities, layers, modelfile  # noqa: F401  (importing a class registers it for `load`)
-from .bridge import Bridge
-from .columns import ColumnInfo
-from .core import require_count, seeded
-from .errors import SurflowError, SurflowWarning
-from .flow import Flow
-from .ledger import Ledger
-from .registry import register
-from .schema.frames import as_frame, container_of, find_columns, in_container, to_matrix, to_series
-from .schema.inspection import Schema
-from .spaces import Record
-from .table.density import TableModel
-from .table.impute import impute
-from .table.outcomes import remarks, require_possible
+from ..bridge import Bridge
+from ..columns import ColumnInfo
+from ..core import require_count, seeded
+from ..errors import SurflowError, SurflowWarning
+from ..flow import Flow
+from ..ledger import Ledger
+from ..registry import register
+from ..schema.frames import as_frame, container_of, find_columns, in_container, to_matrix, to_series
+from ..schema.inspection import Schema
+from ..spaces import Record
+from ..table.density import TableModel
+from ..table.impute import impute
+from ..table.outcomes import remarks, require_possible
+from .base import Model
 
 VALUES_READ = 2**20  # at a time, so that scoring makes no copy of a large table
 FEW_PROPOSALS = 2  # an effective sample size under which a row's gaps are poorly drawn
 
 
-@register("Model")
-class Model(nn.Module):
-    """What `fit` returns. Its methods take a DataFrame, matching columns by name, or an array.
-
-    Attributes:
-        schema: the training data's columns.
-        validation_ledger: the ledger of the rows that were held out to stop the training. They also chose
-            among its states, so it is slightly optimistic. It is None after `load`.
-    """
-
-    validation_ledger: Ledger | None = None
-
+@register("FrameModel")
+class FrameModel(Model):
     def __init__(self, columns: tuple[ColumnInfo, ...], flow: Flow, container: str) -> None:
-        super().__init__()
+        super().__init__(Schema(columns), flow)
         assert isinstance(flow.space, Record) and isinstance(flow.context, Record | None)
-        self.schema, self._flow, self._container = Schema(columns), flow, container
+        self._container = container
         self._modelled, self._given = flow.space.columns, flow.context.columns if flow.context else ()
 
     def __repr__(self) -> str:
@@ -63,7 +50,6 @@ class Model(nn.Module):
         return self._density.marginals if isinstance(self._density, Bridge) else self._density
 
     def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> np.ndarray:
-        """Each row's log-likelihood, in nats. k importance samples tighten a bound."""
         frame = self._frame(data)
         scores, size = np.empty(len(frame)), max(1, VALUES_READ // frame.shape[1])
         with seeded(seed):
@@ -73,39 +59,32 @@ class Model(nn.Module):
         return scores
 
     def ledger(self, data: Any, *, k: int = 1, seed: int | None = None) -> Ledger:
-        """The mean log-likelihood, term by term, beside that of independent columns."""
-        ledger = self._ledger(*self._read(data), k, seed)
+        x, context = self._read(data)
+        ledger = self._with_columns(self._flow.ledger(x, context, k=k, seed=seed), x, context)
         return replace(ledger, notes=(*ledger.notes, *self._remarks_on_copies(self._frame(data))))
 
-    def _ledger(self, x: Tensor, context: Tensor | None, k: int, seed: int | None) -> Ledger:
-        ledger = self._flow.ledger(x, context, k=k, seed=seed)
+    def _with_columns(self, ledger: Ledger, x: Tensor, context: Tensor | None) -> Ledger:
+        """The flow's ledger, with the baseline of independent columns and notes on their values."""
         alone = self._in_chunks(lambda x, _: self._table.terms_alone(x).T, x, context).mean(0).tolist()
         if isinstance(self._density, TableModel):
             ledger = replace(
                 ledger, terms=tuple(replace(t, baseline=b) for t, b in zip(ledger.terms, alone, strict=True))
             )
-        elif x.isnan().any():  # a flow integrates a first gap out by a draw
-            ledger = replace(
-                ledger, status="bound", terms=(replace(ledger.terms[0], status="bound"), *ledger.terms[1:])
-            )
+        elif self._draws_for_gaps(x) and ledger.status == "exact":
+            ledger = ledger.as_bound("It is a bound because a draw stands in for each gap.")
         notes = [
             note for column, values in zip(self._modelled, x.T, strict=True) for note in remarks(column, values)
         ]
         if self._given:
             notes.insert(0, f"Given, and not scored: {', '.join(str(column.name) for column in self._given)}.")
-        return replace(ledger, baseline=sum(alone), notes=tuple(notes))
+        return replace(ledger, baseline=sum(alone), notes=(*ledger.notes, *notes))
 
     def terms(self, data: Any, *, seed: int | None = None) -> pd.DataFrame:
-        """Each row's score, divided as in the ledger. A term far under its usual value is the one to blame."""
         with seeded(seed):
             terms = self._in_chunks(lambda x, given: self._flow.terms(x, given).T, *self._read(data))
         return pd.DataFrame(terms, as_frame(data).index, [account.name for account in self._flow.accounts])
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> Any:
-        """n new rows, in the training data's container and dtypes.
-
-        A conditional model draws n for each row of `given`, in turn, and repeats that row's index.
-        """
         require_count("The number of samples", n, 0)
         conditions, context = self._conditions(given)
         if conditions is not None and context is not None:
@@ -122,7 +101,6 @@ class Model(nn.Module):
             return self._write(self._in_chunks(draw, blank, context), conditions)
 
     def gaussianize(self, data: Any, *, seed: int | None = None) -> Any:
-        """Scores close to N(0, I), one for each modelled column. Discrete values get a draw within their cell."""
         x, context = self._read(data)
         require_possible(self._modelled, x, "in the data")
         with seeded(seed):
@@ -131,7 +109,6 @@ class Model(nn.Module):
         return in_container(frame, container_of(data))
 
     def degaussianize(self, z: Any, *, given: Any = None) -> Any:
-        """The rows that `gaussianize` maps to z. A conditional model needs the same `given` rows."""
         frame, names = as_frame(z), [column.name for column in self._modelled]
         if container_of(z) != "frame":
             frame = _named(frame, names)
@@ -145,11 +122,6 @@ class Model(nn.Module):
         return self._write(x, conditions, frame.index)
 
     def impute(self, data: Any, *, n: int | None = None, k: int = 64, seed: int | None = None) -> Any:
-        """The data with the gaps in its modelled columns filled by draws, or a list of n such copies.
-
-        Each row's values are chosen among k proposals by importance resampling. A DataFrame reports their
-        mean effective number in `attrs["effective_sample_size"]`.
-        """
         require_count("n", 1 if n is None else n, 1)
         require_count("k", k, 1)
         frame, (x, context) = self._frame(data), self._read(data)
@@ -167,9 +139,11 @@ class Model(nn.Module):
             copies.append(in_container(filled, container_of(data)))
         return copies[0] if n is None else copies
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a model file that `surflow.load` opens. An earlier file is replaced only by a whole one."""
-        modelfile.save(self, path)
+    def _status_on(self, data: Any) -> str:
+        return "bound" if self._draws_for_gaps(self._read(data)[0]) else self._flow.status
+
+    def _draws_for_gaps(self, x: Tensor) -> bool:
+        return isinstance(self._density, Bridge) and bool(x[:, self._density.marginals.numeric].isnan().any())
 
     def _frame(self, data: Any) -> pd.DataFrame:
         """An array holds all the training data's columns, or just those that samples have."""
@@ -197,15 +171,6 @@ class Model(nn.Module):
         if container_of(given) != "frame":
             frame = _named(frame, names) if frame.shape[1] == len(names) else self._frame(given)
         return frame, self._tensor(to_matrix(frame, self._given))
-
-    def _tensor(self, matrix: np.ndarray) -> Tensor:
-        return torch.from_numpy(matrix).to(next(self.buffers()).device)
-
-    @torch.no_grad()
-    def _in_chunks(
-        self, function: Callable[..., Tensor], x: Tensor, context: Tensor | None, k: int = 1
-    ) -> np.ndarray:
-        return torch.cat([function(*chunk) for chunk in self._flow.chunks(x, context, k)]).double().cpu().numpy()
 
     def _columns(self, x: np.ndarray, conditions: pd.DataFrame | None) -> dict[Any, pd.Series]:
         """The modelled columns, the given ones, and the copies of either."""
@@ -236,11 +201,6 @@ class Model(nn.Module):
                 differing = f" It differs from that in {n:,} of these rows." if n else ""
                 notes.append(f"{column.name}: not scored, as a copy of {column.copy_of[0]}.{differing}")
         return notes
-
-
-def load(path: str | PathLike[str]) -> Any:
-    """Open a file that `Model.save` or `Flow.save` wrote. It runs no code from the file."""
-    return modelfile.load(path).eval()
 
 
 def _named(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:

@@ -1,0 +1,158 @@
+"""Comparing two models on the same rows, or saying why their scores cannot be compared."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from .columns import ColumnInfo
+from .core import seeded
+from .errors import SurflowError
+from .flow import Flow
+from .models import ArrayModel, Model
+from .spaces import Lattice, Product, Rectified, Space
+
+CLEAR = 2  # standard errors
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The first model's score minus the second's, in nats a row.
+
+    Attributes:
+        standard_error: of that difference, from the paired rows.
+        statuses, schemes: of each model: "exact" or "bound", and its noise.
+        better: "first" or "second" where that is shown. It is None if the difference is within two standard
+            errors, or if the lower score is only a bound.
+    """
+
+    difference: float
+    standard_error: float
+    rows: int
+    k: int
+    means: tuple[float, float]
+    statuses: tuple[str, str]
+    schemes: tuple[str | None, str | None]
+    better: str | None
+    conclusion: str
+
+    def __repr__(self) -> str:
+        sides = zip(("First", "Second"), self.means, self.statuses, self.schemes, strict=True)
+        lines = []
+        for name, mean, status, scheme in sides:
+            kind = "exact" if status == "exact" else f"a lower bound (k = {self.k})"
+            lines.append(f"{name}: {mean:.3f} nats a row, {kind}." + (f" Noise: {scheme}." if scheme else ""))
+        difference = f"{self.difference:+.3f} ± {self.standard_error:.3f} (standard error), on {self.rows:,} rows"
+        return "\n".join([*lines, f"First minus second: {difference}.", self.conclusion])
+
+
+def compare(
+    first: Model | Flow, second: Model | Flow, data: Any, *, given: Any = None, k: int = 1, seed: int | None = None
+) -> Comparison:
+    """The paired difference of two models' scores, and what follows from it.
+
+    It refuses models of different columns or lattices, and a density against a probability.
+
+    Args:
+        given: the labels of images or sequences, or a flow's context, for whichever of the two is conditional.
+    """
+    _require_comparable(first, second)
+    with seeded(seed):
+        a, b = (_scores(model, data, given, k) for model in (first, second))
+    if len(a) < 2:
+        raise SurflowError("A comparison needs at least two rows.")
+    for name, scores in [("first", a), ("second", b)]:
+        if (faulty := ~np.isfinite(scores)).any():
+            raise SurflowError(
+                f"The {name} model scores {scores[faulty][0]} on {faulty.sum():,} rows, the first at position "
+                f"{faulty.argmax()}, so no mean difference exists. They break its bounds."
+            )
+    difference, error = (a - b).mean(), (a - b).std(ddof=1) / math.sqrt(len(a))
+    status_a, status_b = (m.status if isinstance(m, Flow) else m._status_on(data) for m in (first, second))
+    scheme_a, scheme_b = ((m if isinstance(m, Flow) else m._flow).schemes for m in (first, second))
+    better, conclusion = _conclusion(difference, error, status_a, status_b)
+    if "bound" in (status_a, status_b) and scheme_a and scheme_b and scheme_a != scheme_b:
+        conclusion += " The noise differs too, and better noise tightens a bound without a better model."
+    if isinstance(first, Model) and isinstance(second, Model) and _names(first._given) != _names(second._given):
+        conclusion += " The models are given different columns, so the difference includes what those tell."
+    means, schemes = (float(a.mean()), float(b.mean())), (scheme_a, scheme_b)
+    return Comparison(
+        float(difference), float(error), len(a), k, means, (status_a, status_b), schemes, better, conclusion
+    )
+
+
+@torch.no_grad()
+def _scores(model: Model | Flow, data: Any, given: Any, k: int) -> np.ndarray:
+    if isinstance(model, Flow):
+        chunks = model.chunks(data, given if model.context else None, k)
+        return torch.cat([model.log_prob(*chunk, k=k) for chunk in chunks]).double().cpu().numpy()
+    if isinstance(model, ArrayModel):
+        return model.log_prob(data, given=given if model._given else None, k=k)
+    if given is not None:
+        raise SurflowError("Models of tables take their given columns from the data.")
+    return model.log_prob(data, k=k)
+
+
+def _conclusion(difference: float, error: float, *statuses: str) -> tuple[str | None, str]:
+    sides = list(zip(("first", "second"), statuses, strict=True))
+    (higher, of_higher), (lower, of_lower) = sides if difference > 0 else reversed(sides)
+    if abs(difference) <= CLEAR * error:
+        hidden = " A bound may still hide a better model: raise k." * ("bound" in statuses)
+        return None, f"These rows show no clear difference.{hidden}"
+    if of_lower == "bound":
+        return None, (
+            f"The {higher} scores higher, but the {lower} is only a lower bound, so its true score may be higher "
+            "still. Raise k and see whether the gap closes."
+        )
+    return higher, f"The {higher} is better" + (", by at least this much." if of_higher == "bound" else ".")
+
+
+def _require_comparable(first: Any, second: Any) -> None:
+    kinds = [Flow if isinstance(model, Flow) else type(model) for model in (first, second)]
+    if kinds[0] != kinds[1] or not isinstance(first, Model | Flow):
+        raise SurflowError("Compare two models of tables, two of arrays, or two hand-built flows.")
+    ours, theirs = (_flow_columns(m.space) if isinstance(m, Flow) else m._modelled for m in (first, second))
+    if only := _names(ours) ^ _names(theirs):
+        raise SurflowError(
+            f"Only one of the models scores {min(only)!r}, so they are not scores of the same thing."
+        )
+    others = {str(column.name): column for column in theirs}
+    for a in ours:
+        if cause := _mismatch(a, others[str(a.name)]):
+            raise SurflowError(f"The scores cannot be compared: {a.name!r} {cause}")
+
+
+def _mismatch(a: ColumnInfo, b: ColumnInfo) -> str | None:
+    if (a.measure == "mass") != (b.measure == "mass"):
+        return "has a probability in one model and a density in the other. A density depends on the units."
+    if a.step and b.step:
+        shift = ((a.origin or 0) - (b.origin or 0)) / a.step
+        if not math.isclose(a.step, b.step, rel_tol=1e-4) or abs(shift - round(shift)) > 0.01:
+            return (
+                f"lies on steps of {a.step:.7g} from {a.origin:.7g} in one model and of {b.step:.7g} from "
+                f"{b.origin:.7g} in the other. Wider cells hold more probability. Declare one lattice for both."
+            )
+    if a.measure != "mass" and a.atoms != b.atoms:
+        atom = min(set(a.atoms) ^ set(b.atoms))
+        return f"has a probability at {atom:g} in one model and a density there in the other."
+    return None
+
+
+def _names(columns: Any) -> set[str]:
+    return {str(column.name) for column in columns}
+
+
+def _flow_columns(space: Space) -> list[ColumnInfo]:
+    """As much of each column or channel as decides its measure."""
+    found: list[dict[str, Any]] = []
+    for part in space.parts if isinstance(space, Product) else [space]:
+        for j in range(part.shape[0]):
+            if isinstance(part, Lattice):
+                found.append({"step": part.step[j % len(part.step)], "origin": part.origin[j % len(part.origin)]})
+            else:
+                found.append(
+                    {"labels": (0,) * (part.measure == "mass"), "atoms": (0.0,) * isinstance(part, Rectified)}
+                )
+    return [ColumnInfo(j, "", **settings) for j, settings in enumerate(found)]

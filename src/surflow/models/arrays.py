@@ -1,0 +1,107 @@
+"""A fitted model of images or of token sequences."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..core import require_count, seeded
+from ..errors import SurflowError
+from ..flow import Flow
+from ..layers import Drop
+from ..ledger import Ledger
+from ..registry import register
+from ..schema.arrays import ArrayInfo
+from ..schema.inspection import Schema
+from ..spaces import Real
+from .base import Model
+
+
+@register("ArrayModel")
+class ArrayModel(Model):
+    def __init__(self, info: ArrayInfo, flow: Flow) -> None:
+        self._modelled, self._given = info.channels, (info.classes,) if info.classes else ()
+        super().__init__(Schema([*self._modelled, *self._given]), flow)
+        self._info = info
+
+    def __repr__(self) -> str:
+        return f"Model of arrays of shape {self._info.shape}, {self._flow.status}\n{self.schema!r}"
+
+    def log_prob(self, data: Any, *, given: Any = None, k: int = 1, seed: int | None = None) -> np.ndarray:
+        with seeded(seed):
+            return self._in_chunks(partial(self._flow.log_prob, k=k), *self._read(data, given), k)
+
+    def ledger(self, data: Any, *, given: Any = None, k: int = 1, seed: int | None = None) -> Ledger:
+        x, context = self._read(data, given)
+        ledger = self._flow.ledger(x, context, k=k, seed=seed)
+        if new := self._info.new_tokens(x):
+            return ledger.as_bound(f"{new:,} tokens that training never showed were scored from the reserve.")
+        return ledger
+
+    def terms(self, data: Any, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
+        with seeded(seed):
+            terms = self._in_chunks(lambda *rows: self._flow.terms(*rows).T, *self._read(data, given))
+        return pd.DataFrame(terms, columns=[account.name for account in self._flow.accounts])
+
+    def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> Any:
+        require_count("The number of samples", n, 0)
+        context = self._context(given)
+        context = None if context is None else context.repeat_interleave(n, 0)
+        blank = self._tensor(np.zeros(1, np.uint8)).expand(
+            n if context is None else len(context), *self._flow.space.shape
+        )
+
+        def draw(x: Tensor, context: Tensor | None) -> Tensor:
+            return self._flow.sample(len(x) if context is None else (), context)
+
+        with seeded(seed):
+            return self._info.write(self._in_chunks(draw, blank, context))
+
+    def gaussianize(self, data: Any, *, given: Any = None, seed: int | None = None) -> np.ndarray:
+        flow = self._precise()
+
+        def encode(x: Tensor, context: Tensor | None) -> Tensor:
+            parts: list[Tensor] = []  # what a multi-scale flow factors out is standard normal already
+            for layer in flow.layers:
+                x, *rest = layer.split.split(x) if isinstance(layer, Drop) else layer.encode(x, context)[:1]
+                parts += rest
+            return torch.cat([part.flatten(1) for part in [*parts, x]], 1).unflatten(1, flow.space.shape)
+
+        with seeded(seed):
+            return self._info.arranged(self._in_chunks(encode, *self._read(data, given)))
+
+    def degaussianize(self, z: Any, *, given: Any = None) -> Any:
+        flow, scores = self._precise(), self._tensor(self._info.channels_first(np.asarray(z, float)).copy())
+        if not scores.isfinite().all():
+            raise SurflowError("The Gaussian scores hold NaN or infinity.")
+        spaces = [*(layer.rest[0] for layer in flow.layers if isinstance(layer, Drop)), flow.latent]
+
+        def decode(z: Tensor, context: Tensor | None) -> Tensor:
+            pieces = z.double().flatten(1).split([space.size for space in spaces], 1)
+            *parts, x = (piece.unflatten(1, space.shape) for piece, space in zip(pieces, spaces, strict=True))
+            for layer in reversed(flow.layers):
+                x = layer.split.merge(x, parts.pop()) if isinstance(layer, Drop) else layer.decode(x, context)
+            return x
+
+        return self._info.write(self._in_chunks(decode, scores, self._context(given, len(scores))))
+
+    def _precise(self) -> Flow:
+        """Each layer draws outliers in, so the way back from a deep stack needs float64."""
+        if self._info.vocabulary or not isinstance(self._flow.latent, Real):
+            raise SurflowError("Tokens have no one Gaussian score each. A model of a table can gaussianize labels.")
+        return copy.deepcopy(self._flow).double()
+
+    def _status_on(self, data: Any) -> str:
+        return "bound" if self._info.new_tokens(self._info.read(data)) else self._flow.status
+
+    def _read(self, data: Any, given: Any) -> tuple[Tensor, Tensor | None]:
+        x = self._tensor(self._info.read(data))
+        return x, self._context(given, len(x))
+
+    def _context(self, given: Any, rows: int | None = None) -> Tensor | None:
+        labels = self._info.read_labels(given, rows)
+        return None if labels is None else self._tensor(labels)

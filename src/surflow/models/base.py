@@ -1,0 +1,95 @@
+"""What every fitted model can do."""
+
+from collections.abc import Callable
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from .. import modelfile
+from ..columns import ColumnInfo
+from ..errors import SurflowError
+from ..flow import Flow
+from ..ledger import Ledger
+from ..schema.inspection import Schema
+
+
+class Model(nn.Module):
+    """What `fit` returns. A model of a table takes a DataFrame, matching columns by name, or an array.
+
+    A model of images or sequences takes an array of them. If it was fitted with labels, every method takes those
+    as `given`.
+
+    Attributes:
+        schema: the training data's columns or channels.
+        validation_ledger: the ledger of the rows that were held out to stop the training. They also chose
+            among its states, so it is slightly optimistic. It is None after `load`.
+    """
+
+    validation_ledger: Ledger | None = None
+    _modelled: tuple[ColumnInfo, ...]
+    _given: tuple[ColumnInfo, ...]
+
+    def __init__(self, schema: Schema, flow: Flow) -> None:
+        super().__init__()
+        self.schema, self._flow = schema, flow
+
+    def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> np.ndarray:
+        """Each row's log-likelihood, in nats. k importance samples tighten a bound."""
+        raise NotImplementedError
+
+    def ledger(self, data: Any, *, k: int = 1, seed: int | None = None) -> Ledger:
+        """The mean log-likelihood, term by term."""
+        raise NotImplementedError
+
+    def terms(self, data: Any, *, seed: int | None = None) -> pd.DataFrame:
+        """Each row's score, divided as in the ledger. A term far under its usual value is the one to blame."""
+        raise NotImplementedError
+
+    def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> Any:
+        """n new rows, in the training data's container and dtypes.
+
+        A conditional model draws n for each row of `given`, in turn. A DataFrame repeats that row's index.
+        """
+        raise NotImplementedError
+
+    def gaussianize(self, data: Any, *, seed: int | None = None) -> Any:
+        """Scores close to N(0, I), one for each modelled value. Discrete values get a draw within their cell."""
+        raise NotImplementedError
+
+    def degaussianize(self, z: Any, *, given: Any = None) -> Any:
+        """The rows that `gaussianize` maps to z. A conditional model needs the same `given` rows."""
+        raise NotImplementedError
+
+    def impute(self, data: Any, *, n: int | None = None, k: int = 64, seed: int | None = None) -> Any:
+        """The table with the gaps in its modelled columns filled by draws, or a list of n such copies.
+
+        Each row's values are chosen among k proposals by importance resampling. A DataFrame reports their
+        mean effective number in `attrs["effective_sample_size"]`.
+        """
+        raise SurflowError("Only a model of a table can impute.")
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file that `surflow.load` opens. An earlier file is replaced only by a whole one."""
+        modelfile.save(self, path)
+
+    def _status_on(self, data: Any) -> str:
+        """A draw stands in for some values that training never showed, which makes their scores bounds."""
+        return self._flow.status
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(next(self.buffers()).device)
+
+    @torch.no_grad()
+    def _in_chunks(
+        self, function: Callable[..., Tensor], x: Tensor, context: Tensor | None, k: int = 1
+    ) -> np.ndarray:
+        return torch.cat([function(*chunk) for chunk in self._flow.chunks(x, context, k)]).double().cpu().numpy()
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Open a file that `Model.save` or `Flow.save` wrote. It runs no code from the file."""
+    return modelfile.load(path).eval()
