@@ -98,7 +98,7 @@ def chains(n, seed, letters="abc"):
     return ["".join(letters[code] for code in row) for row in codes]
 
 
-@pytest.mark.parametrize(("method", "slack"), [("causal", 0.15), ("diffusion", 0.9), ("argmax", 2.0)])
+@pytest.mark.parametrize(("method", "slack"), [("causal", 0.15), ("diffusion", 0.9), ("argmax", 1.0)])
 def test_sequence_models_approach_the_entropy_of_a_markov_chain(method, slack, monkeypatch):
     monkeypatch.setattr(arrays, "MAX_STEPS", 80)
     entropy = math.log(3) - 5 * (14 / 15 * math.log(14 / 15) + math.log(1 / 30) / 15)

@@ -71,7 +71,7 @@ SPLITS = {
     "max": (splits.Max(3), spaces.Real(3)),
     "max of an image": (splits.Max(2), IMAGE),
     "argmax": (splits.Argmax(), spaces.Real(3)),
-    "argmax of a sequence": (splits.Argmax(2), spaces.Real((2, 2))),
+    "argmax of a sequence": (splits.Argmax(2, margin=1.0), spaces.Real((2, 2))),
     "slice": (splits.Slice(1), spaces.Real(3)),
     "linear": (splits.Linear([[1, 2, 0.5], [0, 1, -1]]), spaces.Real(3)),
     "linear at each position": (splits.Linear([[0.5, 1.5]]), SET),
@@ -138,6 +138,7 @@ DENSITIES = {
         spaces.Labels((2, 3), 3),
         lambda: densities.Categorical(nets.Convolutions(16, 1, True, causal=True), True),
     ),
+    "causal mixture": (SET, lambda: densities.GaussianMixture(2, nets.Convolutions(4, 1, causal=True), True)),
     "lattice": (spaces.Lattice(2, 3), lambda: densities.DiscretizedLogistic(2, (8,))),
     "table": (
         spaces.Product([spaces.Labels(1, 3), spaces.Lattice(1, cells=5), spaces.Interval(1)]),

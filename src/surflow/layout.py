@@ -93,6 +93,10 @@ class Layout:
             features = on_grid(features, shape, self.grid).movedim(-len(self.grid) - 1, -1)
         return features.expand(*batch, *self.grid, features.shape[-1]).reshape(-1, features.shape[-1]).T
 
+    def repeated(self, weights: Tensor | None) -> Tensor | None:
+        """Each observation's weight, for each of its columns."""
+        return None if weights is None else weights.repeat_interleave(math.prod(self.grid))
+
     def restored(self, columns: Tensor, batch: tuple[int, ...]) -> Tensor:
         """From (coordinates, *more, rows) to (*batch, *shape, *more)."""
         shape, more = self.space.shape, columns.shape[1:-1]

@@ -100,9 +100,7 @@ class DiscretizedLogistic(Coordinatewise):
     def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
         super().initialize(x, context, weights)
         rows = self.layout.columns(self.space.position(x)).T
-        centre, spread = channel_moments(
-            rows, weights if weights is None else weights.repeat_interleave(len(rows) // len(x))
-        )
+        centre, spread = channel_moments(rows, self.layout.repeated(weights))
         self.centre, self.spread = centre.round().long(), spread.clamp(min=1).to(self.spread)
 
     def each(self, x: Tensor, parameters: Tensor) -> Tensor:

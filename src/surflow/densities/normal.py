@@ -134,23 +134,31 @@ class RectifiedNormal(Normal):
 
 @register("densities.GaussianMixture")
 class GaussianMixture(Parametric):
-    """A learned mixture of normals with diagonal covariances. `initialize` puts their means on rows of the data.
+    """A learned mixture of normals with diagonal covariances. `initialize` spreads their means over the data.
 
     Args:
-        hidden: the network that reads the context. None ignores it.
+        hidden: the network that reads the context. None ignores it. With one from `surflow.nets`, each position
+            has a mixture of its own.
+        autoregressive: let each position of a sequence depend on those before it, through causal convolutions.
     """
 
     support, pathwise = Real, False
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, components: int = 8, hidden: Hidden | None = None) -> None:
-        super().__init__(hidden)
+    def __init__(self, components: int = 8, hidden: Hidden | None = None, autoregressive: bool = False) -> None:
+        super().__init__(hidden, autoregressive)
+        if autoregressive and self.axis is None:
+            raise SurflowError(
+                "An autoregressive mixture needs nets.Convolutions(causal=True). See also densities.Table."
+            )
         require_count("components", components, 1)
         self.components = components
 
     def build(self, space: Space, context: Space | None) -> None:
         super().build(space, context)
+        axes = tuple(range(-len(space.shape) - 1, -1))  # those that share a component, before the components' own
+        self.joint = axes if not self.layout.grid else axes[:1] if self.layout.channels_first else axes[-1:]
         self.register_buffer("centre", torch.zeros(self.layout.size))
         self.register_buffer("spread", torch.ones(self.layout.size))
 
@@ -162,32 +170,35 @@ class GaussianMixture(Parametric):
 
     def fit(self, x: Tensor, weights: Tensor | None) -> Tensor:
         self.centre, self.spread = channel_moments(x, weights)
-        rows = x[torch.multinomial(shares(weights, x), self.components, replacement=len(x) < self.components)]
-        return self._around(((rows - self.centre) / self.spread).T)
+        x, share = (x - self.centre) / self.spread, shares(weights, x)
+        means, squares = [], torch.full_like(share, 1e30)
+        for _ in range(self.components):  # of a few rows drawn as by k-means++, the one that leaves least uncovered
+            rows = x[torch.multinomial(share * (squares + 1e-20), 8, replacement=True)]
+            after = torch.cdist(rows, x).square().minimum(squares)
+            best = (after @ share).argmin()
+            squares = after[best]
+            means.append(rows[best])
+        return self._around(torch.stack(means, 1))
 
     def _components(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log weights, means and log scales, with the components on the last axis."""
         logits, means, log_scales = parameters.unflatten(-1, (3, -1)).unbind(-2)
         centre, spread = (self.per_coordinate(values)[..., None] for values in (self.centre, self.spread))
-        log_weights = (self._total(logits) / self.space.size**0.5).log_softmax(-1)
+        log_weights = (logits.sum(self.joint, True) / self.layout.size**0.5).log_softmax(-1)
         return (
             log_weights,
             centre + spread * means,
             log_scales.clamp(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT) + spread.log(),
         )
 
-    def _total(self, values: Tensor) -> Tensor:
-        return values.sum(tuple(range(-len(self.space.shape) - 1, -1)))
-
     def score(self, x: Tensor, parameters: Tensor) -> Tensor:
         log_weights, means, log_scales = self._components(parameters)
         each = -((x[..., None] - means) * torch.exp(-log_scales)).square() / 2 - log_scales - LOG_ROOT_TAU
-        return (log_weights + self._total(each)).logsumexp(-1)
+        return self.space.total((log_weights + each.sum(self.joint, True)).logsumexp(-1))
 
     def pick(self, shape: tuple[int, ...], parameters: Tensor) -> Tensor:
         log_weights, *moments = self._components(parameters)
-        batch, axes = shape[: -len(self.space.shape)], len(self.space.shape)
-        chosen = choose(log_weights.exp().expand(*batch, -1).movedim(-1, 0))
-        index = chosen.view(*batch, *[1] * (axes + 1)).expand(*shape, 1)
+        kept = [1 if axis - len(shape) - 1 in self.joint else size for axis, size in enumerate(shape)]
+        index = choose(log_weights.exp().expand(*kept, -1).movedim(-1, 0)).expand(shape)[..., None]
         mean, log_scale = (values.expand(*shape, -1).gather(-1, index)[..., 0] for values in moments)
         return mean + log_scale.exp() * torch.randn_like(mean)

@@ -66,8 +66,7 @@ class VectorLayer(Layer):
     @torch.no_grad()
     def initialize(self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None) -> None:
         columns, context = self._as_columns(x, context)
-        weights = None if weights is None else weights.repeat_interleave(columns.shape[1] // len(x))
-        self.fit_columns(columns, context, shares(weights, columns.T))
+        self.fit_columns(columns, context, shares(self.layout.repeated(weights), columns.T))
 
     def _as_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if context is None or not self.layout.features:

@@ -2,9 +2,9 @@
 
 import math
 
-from .. import layers, maps, splits
+from .. import layers, splits
 from ..core import Layer
-from ..densities import Categorical, Diffusion, Normal
+from ..densities import Categorical, Diffusion, GaussianMixture
 from ..flow import Flow
 from ..layers.labels import Reserve
 from ..nets import Convolutions
@@ -22,10 +22,12 @@ def diffusion(space: Space, context: Space | None) -> Flow:
 
 
 def argmax(space: Space, context: Space | None) -> Flow:
-    """Couplings tie each position's scores together, and the base gives each position those before it."""
+    """A margin sets the classes' scores apart, so the base for each digit is a mixture, given those before it."""
     assert isinstance(space, Labels)
     digits = math.ceil(math.log(space.classes - 1, MAX_BASE) - 1e-9)
+    classes = math.ceil((space.classes - 1) ** (1 / digits) - 1e-9)
     stack: list[Layer] = [Reserve(), *[layers.Digits(digits)] * (digits > 1)]
-    stack.append(layers.Draw(splits.Argmax(), Normal(hidden=Convolutions(64, 1))))
-    stack += [layers.Coupling(maps.Affine(), Convolutions(48, 0), swap) for swap in (False, True)]
-    return Flow(space, stack, Normal(hidden=Convolutions(64, 3, causal=True), autoregressive=True), context)
+    stack.append(layers.Draw(splits.Argmax(margin=6.0)))
+    stack += [layers.Squeeze(digits, undo=True)] * (digits > 1)  # each digit becomes a position
+    base = GaussianMixture(classes + 2, Convolutions(64, 4, causal=True), autoregressive=True)
+    return Flow(space, stack, base, context)

@@ -61,19 +61,20 @@ class Max(Split):
 class Argmax(Split):
     """`Real` scores for each class ↔ the class with the highest, as `Labels`, and a `Real` rest u.
 
-    The winner's score is its u, called T, and any other is T - softplus(T - u) (Hoogeboom et al. 2021). A label
+    The winner's score is T = u + margin, and any other is T - softplus(T - u) (Hoogeboom et al. 2021). A label
     in channel c has its scores in channels c × classes onwards.
 
     Args:
         classes: by default the labels', or for `Drop`, all the channels.
+        margin: a head start for the winner. With 6, standard normal rests give well separated classes.
     """
 
     rest_name, dequantizes = "the scores", True
 
-    def __init__(self, classes: int | None = None) -> None:
+    def __init__(self, classes: int | None = None, margin: float = 0.0) -> None:
         super().__init__()
         require_count("classes", 2 if classes is None else classes, 2)
-        self.classes = classes
+        self.classes, self.margin = classes, margin
 
     def fine_space(self, coarse: Space) -> Space:
         self.require(coarse, Labels)
@@ -88,24 +89,24 @@ class Argmax(Split):
             raise SurflowError(f"{self.k} classes do not divide the first axis of {fine}.")
         return Labels((fine.shape[0] // self.k, *fine.shape[1:]), self.k), fine
 
-    def _grouped(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _grouped(self, values: Tensor, labels: Tensor, margin: float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
         """The values with an axis for the classes, the winner's among them, and where it is."""
         values, index = values.unflatten(self.axis, (-1, self.k)), labels.long().unsqueeze(self.axis)
         classes = torch.arange(self.k, device=index.device).view(-1, *[1] * (-self.axis - 1))
-        return values, values.gather(self.axis, index), index == classes
+        return values, values.gather(self.axis, index) + margin, index == classes
 
     def split(self, fine: Tensor) -> tuple[Tensor, ...]:
         labels = fine.unflatten(self.axis, (-1, self.k)).argmax(self.axis)
         scores, top, wins = self._grouped(fine, labels)
         gap = (top - scores).masked_fill(wins, 1).clamp(min=torch.finfo(fine.dtype).tiny)
-        rest = torch.where(wins, top, scores - torch.log(-torch.expm1(-gap)))
+        rest = torch.where(wins, top - self.margin, scores - torch.log(-torch.expm1(-gap)))
         return labels.to(fine), rest.flatten(self.axis - 1, self.axis)
 
     def merge(self, coarse: Tensor, *rest: Tensor) -> Tensor:
-        u, top, wins = self._grouped(rest[0], coarse)
+        u, top, wins = self._grouped(rest[0], coarse, self.margin)
         under = (top + logsigmoid(u - top)).minimum(top - torch.finfo(u.dtype).eps * (1 + top.abs()))  # never a tie
         return torch.where(wins, top, under).flatten(self.axis - 1, self.axis)
 
     def log_jacobian(self, coarse: Tensor, *rest: Tensor) -> Tensor:
-        u, top, wins = self._grouped(rest[0], coarse)
+        u, top, wins = self._grouped(rest[0], coarse, self.margin)
         return -self.fine.total(logsigmoid(top - u).masked_fill(wins, 0).flatten(self.axis - 1, self.axis))
