@@ -2,10 +2,11 @@
 
 import argparse
 import copy
+import importlib
 import math
-import os
 import resource
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -14,16 +15,25 @@ from pathlib import Path
 import torch
 
 
-def run(description, parts):
-    """Run the parts that the command line names, or all of them. Each takes the data folder."""
+def run(description, parts, on_request=None):
+    """Run the parts that the command line names, or all but those on request. Each takes the data folder."""
+    known = parts | (on_request or {})
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the data folder; see docs/benchmarks.md")
-    parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)}")
+    parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(known)}")
     options = parser.parse_args()
-    print(f"{os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}")
+    print(
+        f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}"
+    )
     for name in options.parts or parts:
         print(f"\n{name}", flush=True)
-        parts[name](options.data)
+        known[name](options.data)
+
+
+def example(name, *files):
+    """A part that runs a script of examples/ on these paths in the data folder."""
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))
+    return lambda folder: importlib.import_module(name).main(*(folder / file for file in files))
 
 
 def row(*cells):

@@ -182,13 +182,14 @@ def classes_in(description):
 
 
 def test_every_registered_class_has_an_example(model, rng):
+    # Models of fields keep their promises in test_fields.py and test_operators.py.
     # Models of tables keep their promises in test_table_probabilities.py and test_flow_methods.py.
     fitted = [model, sf.fit(rng.normal(size=30), method="rbig")]
     fitted.append(sf.fit(rng.integers(3, size=(20, 4)), method="causal", time_limit=0.1))
     examples = [make(name, "untrained")[0] for name in EXAMPLES] + fitted
     examples += [[space, part()] for space, part in [*LAYERS.values(), *DENSITIES.values()]] + list(SPLITS.values())
     assert set().union(*(classes_in(describe(example)) for example in examples)) == {
-        name for name in REGISTRY if not name.startswith("tests.")
+        name for name in REGISTRY if not name.startswith(("tests.", "fields.", "operators."))
     }
 
 

@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import densities, layers, maps, nets, spaces, splits, testing
+    from . import densities, layers, maps, nets, operators, spaces, splits, testing
     from .columns import Column
     from .comparison import Comparison, compare
     from .core import Density, Layer
     from .errors import SurflowError, SurflowWarning
     from .fitting import fit
+    from .fitting.inspection import inspect
     from .flow import Flow
     from .information import Estimate, entropy, kl_divergence, mutual_information, total_correlation
     from .learning import Normalizer, approximate, train
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from .models import Model, load
     from .quality import Copies, TwoSampleTest, find_copies, two_sample_test
     from .registry import register
-    from .schema import Schema, inspect
+    from .schema.inspection import Schema
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "maps",
     "mutual_information",
     "nets",
+    "operators",
     "register",
     "spaces",
     "splits",
@@ -71,7 +73,8 @@ _HOMES = {
     "registry": ["register"],
     "ledger": ["Ledger"],
     "models": ["Model", "load"],
-    "schema": ["Schema", "inspect"],
+    "schema.inspection": ["Schema"],
+    "fitting.inspection": ["inspect"],
 }
 
 

@@ -1,11 +1,14 @@
 """Drawing up a flow's ledger."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .core import Account
 from .importance import Weighed, merged, weigh
 from .ledger import Ledger, Term
 
@@ -14,10 +17,18 @@ COST_VALUES, COST_ROWS = 2**18, (8, 1000)  # the work spent on estimating what t
 
 def draw_up(flow: Any, x: Tensor, context: Tensor | None, k: int) -> Ledger:
     """The ledger of (rows, *shape) observations, with k draws for each."""
-    accounts, scores = flow.accounts, []
-    sums = torch.zeros(len(accounts) + 3, dtype=torch.float64)
-    for rows, given in flow.chunks(x, context, k):
-        weighed, single = _weighed(flow, rows, given, k)
+    pieces = (_weighed(flow, rows, given, k) for rows, given in flow.chunks(x, context, k))
+    ledger = ledger_of(flow.accounts, pieces, k, flow.space.measure, flow.space.size)
+    ledger, leak = replace(ledger, lattice=flow.space.lattice, scheme=flow.schemes), flow.leak(context)
+    return ledger.as_bound(f"It is a bound because {leak}") if leak else ledger
+
+
+def ledger_of(
+    accounts: list[Account], pieces: Iterable[tuple[Weighed, Tensor]], k: int, measure: str, size: float
+) -> Ledger:
+    """From pieces of the rows: their k draws weighed, and the mean score of one. A row has `size` values."""
+    scores, sums = [], torch.zeros(len(accounts) + 3, dtype=torch.float64)
+    for weighed, single in pieces:
         extras = torch.stack([weighed.entropy - math.log(k), weighed.effective_number, single])
         sums += torch.cat([weighed.terms, extras]).sum(1).cpu()
         scores.append(weighed.log_sum - math.log(k))
@@ -26,23 +37,19 @@ def draw_up(flow: Any, x: Tensor, context: Tensor | None, k: int) -> Ledger:
     terms = [Term(a.name, value, a.status, a.reason) for a, value in zip(accounts, values, strict=True)]
     if k > 1:
         terms.append(Term("weights", weighting, "bound", "their entropy, minus log k"))
-    mean, discrete = score.mean().item(), flow.space.measure == "mass"
-    ledger = Ledger(
+    mean = score.mean().item()
+    return Ledger(
         rows=len(score),
         mean_log_likelihood=mean,
         standard_error=score.std().item() / math.sqrt(len(score)) if len(score) > 1 else math.nan,
-        status=flow.status,
-        measure=flow.space.measure,
+        status="exact" if all(account.status == "exact" for account in accounts) else "bound",
+        measure=measure,
         terms=tuple(terms),
         k=k,
         effective_sample_size=effective,
         gain=mean - one_draw if k > 1 else 0.0,
-        bits_per_dimension=-mean / (flow.space.size * math.log(2)) if discrete else None,
-        lattice=flow.space.lattice,
-        scheme=flow.schemes,
+        bits_per_dimension=-mean / (size * math.log(2)) if measure == "mass" else None,
     )
-    leak = flow.leak(context)
-    return ledger.as_bound(f"It is a bound because {leak}") if leak else ledger
 
 
 def _weighed(flow: Any, x: Tensor, context: Tensor | None, k: int) -> tuple[Weighed, Tensor]:

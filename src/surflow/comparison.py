@@ -12,6 +12,7 @@ from .core import seeded
 from .errors import SurflowError
 from .flow import Flow
 from .models import ArrayModel, Model
+from .schema.arrays import is_field
 from .spaces import Lattice, Product, Rectified, Space
 
 CLEAR = 2  # standard errors
@@ -61,6 +62,10 @@ def compare(
     _require_comparable(first, second)
     with seeded(seed):
         a, b = (_scores(model, data, given, k) for model in (first, second))
+    if is_field(data):
+        if (np.isnan(a) != np.isnan(b)).any():
+            raise SurflowError("The models leave out different observations for their gaps.")
+        a, b = a[~np.isnan(a)], b[~np.isnan(b)]
     if len(a) < 2:
         raise SurflowError("A comparison needs at least two rows.")
     for name, scores in [("first", a), ("second", b)]:
@@ -71,7 +76,7 @@ def compare(
             )
     difference, error = (a - b).mean(), (a - b).std(ddof=1) / math.sqrt(len(a))
     status_a, status_b = (m.status if isinstance(m, Flow) else m._status_on(data) for m in (first, second))
-    scheme_a, scheme_b = ((m if isinstance(m, Flow) else m._flow).schemes for m in (first, second))
+    scheme_a, scheme_b = (m.schemes if isinstance(m, Flow) else m._schemes for m in (first, second))
     better, conclusion = _conclusion(difference, error, status_a, status_b)
     if "bound" in (status_a, status_b) and scheme_a and scheme_b and scheme_a != scheme_b:
         conclusion += " The noise differs too, and better noise tightens a bound without a better model."
@@ -92,7 +97,7 @@ def _scores(model: Model | Flow, data: Any, given: Any, k: int) -> np.ndarray:
         return model.log_prob(data, given=given if model._given else None, k=k)
     if given is not None:
         raise SurflowError("Models of tables take their given columns from the data.")
-    return model.log_prob(data, k=k)
+    return np.asarray(model.log_prob(data, k=k)).ravel()
 
 
 def _conclusion(difference: float, error: float, *statuses: str) -> tuple[str | None, str]:
@@ -110,9 +115,11 @@ def _conclusion(difference: float, error: float, *statuses: str) -> tuple[str | 
 
 
 def _require_comparable(first: Any, second: Any) -> None:
-    kinds = [Flow if isinstance(model, Flow) else type(model) for model in (first, second)]
-    if kinds[0] != kinds[1] or not isinstance(first, Model | Flow):
-        raise SurflowError("Compare two models of tables, two of arrays, or two hand-built flows.")
+    if not all(isinstance(model, Model | Flow) for model in (first, second)):
+        raise SurflowError("compare takes two fitted models, or two flows.")
+    kinds = ["tensors" if isinstance(model, Flow) else model._observation for model in (first, second)]
+    if kinds[0] != kinds[1]:
+        raise SurflowError(f"One model scores {kinds[0]} and the other {kinds[1]}, which cannot be compared.")
     ours, theirs = (_flow_columns(m.space) if isinstance(m, Flow) else m._modelled for m in (first, second))
     if only := _names(ours) ^ _names(theirs):
         raise SurflowError(

@@ -22,8 +22,10 @@ def hold_out_rows(rows: int, share: float, rng: np.random.Generator) -> np.ndarr
     return rng.permutation(rows) < np.clip(round(share * rows), 1, rows - 2)
 
 
-def hold_out_groups(groups: pd.Series, rng: np.random.Generator) -> np.ndarray:
+def hold_out_groups(groups: pd.Series, rng: np.random.Generator, share: float | None = None) -> np.ndarray:
     """Which rows are held out, if equal values stay together and neighbouring ones form blocks."""
+    if share is not None and not 0 < share < 1:
+        raise SurflowError(f"The validation share must lie between 0 and 1, not {share}.")
     if groups.isna().any():
         raise SurflowError(f"The validation column {groups.name!r} has gaps, so some rows are in no group.")
     times = parse_times(groups) if groups.dtype.kind == "O" else None
@@ -33,4 +35,4 @@ def hold_out_groups(groups: pd.Series, rng: np.random.Generator) -> np.ndarray:
     blocks = ranks * min(BLOCKS, len(values)) // len(values)
     order = rng.permutation(blocks.max() + 1)
     held = np.cumsum(np.bincount(blocks)[order])[:-1] / len(groups)
-    return np.isin(blocks, order[: 1 + np.abs(held - default_share(len(groups))).argmin()])
+    return np.isin(blocks, order[: 1 + np.abs(held - (share or default_share(len(groups)))).argmin()])

@@ -38,7 +38,7 @@ def read_table(path: Path, texts: Sequence[str] = (), names: Sequence[Name] = ()
         names: the columns that a model expects. They settle whether a row of numbers is a header.
     """
     require_file(path)
-    if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".nc", ".zip", ".json", ".surflow"):
+    if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".zip", ".json", ".surflow"):
         raise SurflowError(f"Cannot read {path}: tables must be CSV, TSV or .npy files.")
     try:
         frame = _read_array(path, names) if path.suffix.lower() == ".npy" else _read_text(path, texts, names)

@@ -2,8 +2,11 @@
 
 import html
 import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group
 
@@ -66,7 +69,10 @@ class Ledger:
     notes: tuple[str, ...] = ()
 
     def as_bound(self, why: str) -> "Ledger":
-        return replace(self, status="bound", notes=(*self.notes, why))
+        return replace(self.noting(why), status="bound")
+
+    def noting(self, *notes: str) -> "Ledger":
+        return replace(self, notes=(*self.notes, *notes))
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each term, indexed by its name."""
@@ -131,6 +137,47 @@ class Ledger:
 
     def __repr__(self) -> str:
         return render(self)
+
+
+def combined(ledgers: Sequence[Ledger]) -> Ledger:
+    """The ledger of all the rows, from one model's ledgers of pieces of them."""
+    first, rows = ledgers[0], sum(ledger.rows for ledger in ledgers)
+    if len(ledgers) == 1:
+        return first
+
+    def mean(values: Iterable[float | None]) -> Any:
+        pairs = list(zip(values, ledgers, strict=True))
+        return None if pairs[0][0] is None else sum((value or 0) * ledger.rows for value, ledger in pairs) / rows
+
+    names = "mean_log_likelihood", "effective_sample_size", "gain", "baseline", "bits_per_dimension", "noise_cost"
+    means = {name: mean(getattr(ledger, name) for ledger in ledgers) for name in names}
+    squares = sum(
+        part.rows * ((part.rows - 1) * part.standard_error**2 if part.rows > 1 else 0)
+        + part.rows * (part.mean_log_likelihood - means["mean_log_likelihood"]) ** 2
+        for part in ledgers
+    )
+    terms = tuple(
+        replace(same[0], value=mean(term.value for term in same), baseline=mean(term.baseline for term in same))
+        for same in zip(*(ledger.terms for ledger in ledgers), strict=True)
+    )
+    return replace(
+        first,
+        **means,
+        rows=rows,
+        standard_error=math.sqrt(squares / (rows - 1) / rows),
+        status="exact" if all(ledger.status == "exact" for ledger in ledgers) else "bound",
+        terms=terms,
+        notes=_summed(note for ledger in ledgers for note in ledger.notes),
+    )
+
+
+def _summed(notes: Iterable[str]) -> tuple[str, ...]:
+    """Notes that differ only in a count of values become one."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for note in notes:
+        found = re.fullmatch(r"(.*: )([\d,]+) values?( .*)", note, re.DOTALL)
+        counts[(found[1], found[3]) if found else (note, "")] += int(found[2].replace(",", "")) if found else 0
+    return tuple(f"{start}{n:,} value{'s' * (n > 1)}{end}" if n else start for (start, end), n in counts.items())
 
 
 def _number(value: float | None) -> str:

@@ -75,8 +75,8 @@ def _folder(path: Path) -> tuple[np.ndarray, np.ndarray]:
         images.append(image := _image(path / file))
         if (image.shape, image.dtype) != (images[0].shape, images[0].dtype):
             raise SurflowError(
-                f"{path / file} is {image.dtype} of shape {image.shape}, but {path / files[0]} is {images[0].dtype} "
-                f"of shape {images[0].shape}. All must have one size and one kind of colour."
+                f"{path / file} is {image.dtype} of shape {image.shape}, but {path / files[0]} is "
+                f"{images[0].dtype} of shape {images[0].shape}. All must be alike."
             )
     return np.stack(images), np.array([file.parent.as_posix() for file in files])
 

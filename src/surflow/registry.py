@@ -6,6 +6,7 @@ A file names a class only through this table, never by an import path, so loadin
 import functools
 import inspect
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeVar
 
 from .errors import SurflowError
@@ -67,6 +68,8 @@ def rebuild(description: Any) -> Any:
         return tuple(rebuild(item) for item in description)
     if not isinstance(description, dict):
         return description
+    if str(description["class"]).startswith("fields."):
+        import_module("surflow.fields")  # it needs xarray, so it is not imported until a file asks for it
     if description["class"] not in REGISTRY:
         raise SurflowError(
             f"it holds a {description['class']!r}, which is not a registered class. Import its module first"

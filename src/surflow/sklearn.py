@@ -16,7 +16,8 @@ except ImportError as error:
 
 from .columns import Column
 from .errors import SurflowError, SurflowWarning
-from .fitting import MIN_ROWS, fit
+from .fitting import fit
+from .fitting.options import MIN_ROWS
 from .models import Model
 
 __all__ = ["DensityEstimator", "Gaussianizer", "OutlierDetector"]

@@ -246,5 +246,7 @@ def progress_bar(shown: bool | None) -> Iterator[Progress | None]:
     parts = ("{task.description}", rich.progress.BarColumn(), rich.progress.TimeElapsedColumn())
     with rich.progress.Progress(*parts, console=rich.console.Console(stderr=True), redirect_stdout=False) as bar:
         task = bar.add_task("Fitting", total=1)
-        yield lambda done, score: bar.update(task, completed=done, description=f"Fitting, held out {score:.2f}")
+        yield lambda done, score: bar.update(
+            task, completed=done, description="Fitting" + f", held out {score:.2f}" * (not math.isnan(score))
+        )
         bar.update(task, completed=1)

@@ -12,7 +12,16 @@ import surflow
 from ..errors import SurflowError
 from ..files import replacing
 from .console import show, show_json, tell
-from .inputs import open_model, read_conditions, read_for, read_to_fit, refuse_overwriting, writing
+from .inputs import (
+    is_netcdf,
+    open_model,
+    parse_operators,
+    read_conditions,
+    read_for,
+    read_to_fit,
+    refuse_overwriting,
+    writing,
+)
 
 app = typer.Typer(
     help="Fit probability models to real data, and account for every nat of the score.",
@@ -24,13 +33,17 @@ app = typer.Typer(
 
 Data = Annotated[
     Path,
-    Argument(
-        metavar="DATA", help="A table (.csv, .tsv, either gzipped, or .npy), or images (.npy, .npz, a folder)."
-    ),
+    Argument(metavar="DATA", help="A table (.csv, .tsv, .npy), images (.npy, .npz, a folder) or NetCDF."),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that 'surflow fit' wrote.")]
 Output = Annotated[
-    Path, Option("--output", "-o", metavar="OUT", help="The file to write: .csv, .tsv, .npy, or .png for images.")
+    Path,
+    Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        help="The file to write: .csv, .tsv, .npy, .png for images, .nc for fields.",
+    ),
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -38,11 +51,12 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="NAME=KIND", help="continuous, rounded:STEP, categorical or circular:PERIOD."),
 ]
-Variable = Annotated[str | None, Option(metavar="NAME", help="The array to read from an .npz file.")]
+Variable = Annotated[str | None, Option(metavar="NAME", help="The variable to read from an .npz or NetCDF file.")]
 Labels = Annotated[
     str | None, Option(metavar="NAME", help="The images' labels: an array of the .npz, or 'folder'.")
 ]
 Draws = Annotated[int, Option("-k", metavar="N", help="Importance samples, for a model that gives a bound.")]
+Variables = Annotated[list[str] | None, Option("--variable", metavar="NAME", help="Use only these of the file's.")]
 Ignore = Annotated[list[str] | None, Option(metavar="NAME", help="Leave this column out.")]
 
 
@@ -71,11 +85,11 @@ def demo(
 
 @app.command()
 def inspect(
-    data: Data, column: Columns = None, ignore: Ignore = None, variable: Variable = None, as_json: Json = False
+    data: Data, column: Columns = None, ignore: Ignore = None, variables: Variables = None, as_json: Json = False
 ) -> None:
-    """Say what each column or channel is, and why."""
+    """Say what each column, channel or variable is, and why."""
     declared = _declarations(column)
-    schema = surflow.inspect(read_to_fit(data, declared, variable)[0], columns=declared, ignore=ignore or ())
+    schema = surflow.inspect(read_to_fit(data, declared, variables or ())[0], columns=declared, ignore=ignore or ())
     if as_json:
         fields = "name kind step origin period bounds hard_bounds atoms labels missing copy_of evidence"
         show_json({str(name): {f: getattr(info, f) for f in fields.split()} for name, info in schema.items()})
@@ -92,11 +106,11 @@ def fit(
     given: Annotated[
         list[str] | None, Option(metavar="NAME", help="Condition on this column, or on these labels of images.")
     ] = None,
-    variable: Variable = None,
+    variables: Variables = None,
     weights: Annotated[str | None, Option(metavar="NAME", help="The column of row weights.")] = None,
     validation: Annotated[
         str | None,
-        Option(metavar="SHARE|NAME", help="Hold out this share of rows, or groups of this column."),
+        Option(metavar="SHARE|NAME", help="Hold out this share, or blocks of this column or dimension."),
     ] = None,
     method: Annotated[
         str,
@@ -109,14 +123,24 @@ def fit(
     dequantization: Annotated[
         str, Option(metavar="D", help="A flow's noise: auto, uniform or variational.")
     ] = "auto",
+    event_dims: Annotated[
+        list[str] | None, Option("--event-dim", metavar="NAME", help="A dimension of one observation of a field.")
+    ] = None,
+    patch: Annotated[int | None, Option(metavar="N", help="Cut maps into tiles of this side.")] = None,
+    operators: Annotated[
+        list[str] | None,
+        Option("--operator", metavar="OP", help="coarsen:4, column:W1,W2,..., linear:ROW;ROW or quantize:STEP."),
+    ] = None,
+    observed: Annotated[bool, Option("--observed", help="The data is the operator's output.")] = False,
+    prior: Annotated[Path | None, Option(metavar="MODEL", help="A fine model, for --observed.")] = None,
     time_limit: Annotated[float | None, Option(metavar="S", help="Seconds for the fit.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Fit a model, and print its ledger for the held-out rows."""
     declared = _declarations(column)
-    refuse_overwriting(output, data)
+    refuse_overwriting(output, data, prior)
     with replacing(output) as draft:
-        frame, conditions = read_to_fit(data, declared, variable, given or (), method)
+        frame, conditions = read_to_fit(data, declared, variables or (), given or (), method)
         model = surflow.fit(
             frame,
             columns=declared,
@@ -128,6 +152,11 @@ def fit(
             else _share(validation),
             method=method,
             dequantization=dequantization,
+            event_dims=event_dims,
+            patch=patch,
+            operator=parse_operators(operators or ()),
+            observed=observed,
+            prior=prior and open_model(prior),
             time_limit=time_limit,
             seed=seed,
         )
@@ -158,8 +187,9 @@ def score(
     rows, labels = read_for([fitted], data, variable, given)
     ledger = fitted.ledger(rows, k=k, seed=seed, **labels)
     if output:
-        with writing(output, model, data) as write:
-            write(pd.Series(fitted.log_prob(rows, k=k, seed=seed, **labels), name="log_likelihood"))
+        with writing(output, model, data, like=fitted if is_netcdf(data) else None) as write:
+            scores = fitted.log_prob(rows, k=k, seed=seed, **labels)
+            write(scores if is_netcdf(data) else pd.Series(scores, name="log_likelihood"))
     if as_json:
         show_json(dataclasses.asdict(ledger))
     else:
@@ -221,14 +251,39 @@ def impute(
     seed: Seed = 0,
 ) -> None:
     """Fill the gaps with draws that agree with the rest of each row."""
-    with writing(output, model, data) as write:
-        fitted = open_model(model)
+    fitted = open_model(model)
+    with writing(output, model, data, like=fitted) as write:
         frame = read_for([fitted], data, verbatim=True)[0]
         filled = fitted.impute(frame, k=k, seed=seed)
         write(filled)
+        if is_netcdf(data):
+            return
         gaps = int(frame.isna().sum().sum() - filled.isna().sum().sum())
         effective = filled.attrs["effective_sample_size"]
         tell(f"Filled {gaps:,} gaps. Of {k} proposals a row, {effective:.1f} were effective on average.")
+
+
+@app.command()
+def observe(model: ModelFile, data: Data, output: Output, variable: Variable = None, seed: Seed = 0) -> None:
+    """Apply the model's operator to a fine field."""
+    fitted = open_model(model)
+    with writing(output, model, data, like=fitted) as write:
+        write(fitted.observe(read_for([fitted], data, variable)[0], seed=seed))
+
+
+@app.command()
+def reconstruct(
+    model: ModelFile,
+    data: Data,
+    output: Output,
+    n: Annotated[int, Option("-n", metavar="N", help="Members for each observation.")] = 20,
+    variable: Variable = None,
+    seed: Seed = 0,
+) -> None:
+    """Draw fine fields that reproduce the observations."""
+    fitted = open_model(model)
+    with writing(output, model, data, like=fitted) as write:
+        write(fitted.reconstruct(read_for([fitted], data, variable)[0], n=n, seed=seed))
 
 
 def _declarations(options: list[str] | None) -> dict[str, str]:

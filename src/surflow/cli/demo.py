@@ -10,9 +10,9 @@ from ..display import grid
 from ..errors import SurflowError
 from ..files import replacing
 from ..fitting import fit
+from ..fitting.inspection import inspect
 from ..io import read_table, table_writer
 from ..models import Model
-from ..schema import inspect
 from .console import show
 
 COLUMNS = {"wind_dir": "circular:360"}

@@ -25,11 +25,15 @@ from .base import Model
 class ArrayModel(Model):
     def __init__(self, info: ArrayInfo, flow: Flow) -> None:
         self._modelled, self._given = info.channels, (info.classes,) if info.classes else ()
-        super().__init__(Schema([*self._modelled, *self._given]), flow)
-        self._info = info
+        super().__init__(Schema([*self._modelled, *self._given]))
+        self._info, self._flow = info, flow
 
     def __repr__(self) -> str:
-        return f"Model of arrays of shape {self._info.shape}, {self._flow.status}\n{self.schema!r}"
+        return f"Model of {self._observation}, {self._flow.status}\n{self.schema!r}"
+
+    @property
+    def _observation(self) -> str:
+        return f"arrays of shape {self._info.shape}"
 
     def log_prob(self, data: Any, *, given: Any = None, k: int = 1, seed: int | None = None) -> np.ndarray:
         with seeded(seed):
@@ -45,7 +49,7 @@ class ArrayModel(Model):
     def terms(self, data: Any, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
         with seeded(seed):
             terms = self._in_chunks(lambda *rows: self._flow.terms(*rows).T, *self._read(data, given))
-        return pd.DataFrame(terms, columns=[account.name for account in self._flow.accounts])
+        return pd.DataFrame(terms, columns=self._term_names)
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> Any:
         require_count("The number of samples", n, 0)

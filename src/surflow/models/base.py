@@ -5,7 +5,6 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +20,7 @@ class Model(nn.Module):
     """What `fit` returns. A model of a table takes a DataFrame, matching columns by name, or an array.
 
     A model of images or sequences takes an array of them. If it was fitted with labels, every method takes those
-    as `given`.
+    as `given`. A model of a field takes and returns xarray objects, lazily if Dask holds them.
 
     Attributes:
         schema: the training data's columns or channels.
@@ -33,11 +32,13 @@ class Model(nn.Module):
     _modelled: tuple[ColumnInfo, ...]
     _given: tuple[ColumnInfo, ...]
 
-    def __init__(self, schema: Schema, flow: Flow) -> None:
-        super().__init__()
-        self.schema, self._flow = schema, flow
+    _flow: Flow
 
-    def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> np.ndarray:
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self.schema = schema
+
+    def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> Any:
         """Each row's log-likelihood, in nats. k importance samples tighten a bound."""
         raise NotImplementedError
 
@@ -45,7 +46,7 @@ class Model(nn.Module):
         """The mean log-likelihood, term by term."""
         raise NotImplementedError
 
-    def terms(self, data: Any, *, seed: int | None = None) -> pd.DataFrame:
+    def terms(self, data: Any, *, seed: int | None = None) -> Any:
         """Each row's score, divided as in the ledger. A term far under its usual value is the one to blame."""
         raise NotImplementedError
 
@@ -53,6 +54,7 @@ class Model(nn.Module):
         """n new rows, in the training data's container and dtypes.
 
         A conditional model draws n for each row of `given`, in turn. A DataFrame repeats that row's index.
+        For a field, `given` may be any field whose coordinates and land mask the samples are to have.
         """
         raise NotImplementedError
 
@@ -62,7 +64,7 @@ class Model(nn.Module):
 
     def degaussianize(self, z: Any, *, given: Any = None) -> Any:
         """The rows that `gaussianize` maps to z. A conditional model needs the same `given` rows."""
-        raise NotImplementedError
+        raise SurflowError("This model does not gaussianize.")
 
     def impute(self, data: Any, *, n: int | None = None, k: int = 64, seed: int | None = None) -> Any:
         """The table with the gaps in its modelled columns filled by draws, or a list of n such copies.
@@ -72,9 +74,30 @@ class Model(nn.Module):
         """
         raise SurflowError("Only a model of a table can impute.")
 
+    def observe(self, fine: Any, *, seed: int | None = None) -> Any:
+        """What the operator makes of a fine field, with its noise and rounding."""
+        raise SurflowError("This model has no operator. Fit a field with one, such as operators.Coarsen(4).")
+
+    def reconstruct(self, observed: Any, *, n: int = 20, seed: int | None = None) -> Any:
+        """n fine fields for each observation, along a new dimension "sample". Each reproduces the observation."""
+        raise SurflowError("This model has no operator. Fit a field with one, such as operators.Coarsen(4).")
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write a model file that `surflow.load` opens. An earlier file is replaced only by a whole one."""
         modelfile.save(self, path)
+
+    @property
+    def _observation(self) -> str:
+        """What one score is of, in words."""
+        return "rows"
+
+    @property
+    def _schemes(self) -> str | None:
+        return self._flow.schemes
+
+    @property
+    def _term_names(self) -> list[str]:
+        return [account.name for account in self._flow.accounts]
 
     def _status_on(self, data: Any) -> str:
         """A draw stands in for some values that training never showed, which makes their scores bounds."""

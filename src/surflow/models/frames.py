@@ -31,7 +31,8 @@ FEW_PROPOSALS = 2  # an effective sample size under which a row's gaps are poorl
 @register("FrameModel")
 class FrameModel(Model):
     def __init__(self, columns: tuple[ColumnInfo, ...], flow: Flow, container: str) -> None:
-        super().__init__(Schema(columns), flow)
+        super().__init__(Schema(columns))
+        self._flow = flow
         assert isinstance(flow.space, Record) and isinstance(flow.context, Record | None)
         self._container = container
         self._modelled, self._given = flow.space.columns, flow.context.columns if flow.context else ()
@@ -82,7 +83,7 @@ class FrameModel(Model):
     def terms(self, data: Any, *, seed: int | None = None) -> pd.DataFrame:
         with seeded(seed):
             terms = self._in_chunks(lambda x, given: self._flow.terms(x, given).T, *self._read(data))
-        return pd.DataFrame(terms, as_frame(data).index, [account.name for account in self._flow.accounts])
+        return pd.DataFrame(terms, as_frame(data).index, self._term_names)
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> Any:
         require_count("The number of samples", n, 0)
@@ -109,11 +110,15 @@ class FrameModel(Model):
         return in_container(frame, container_of(data))
 
     def degaussianize(self, z: Any, *, given: Any = None) -> Any:
+        return self._from_scores(z, given, gaps=False)
+
+    def _from_scores(self, z: Any, given: Any, gaps: bool) -> Any:
+        """With `gaps`, the exact model reads a missing score as a missing value."""
         frame, names = as_frame(z), [column.name for column in self._modelled]
         if container_of(z) != "frame":
             frame = _named(frame, names)
         scores = to_matrix(frame, [ColumnInfo(name, "continuous") for name in names])
-        if np.isnan(scores).any():
+        if np.isnan(scores).any() and not (gaps and isinstance(self._density, TableModel)):
             raise SurflowError("The Gaussian scores have gaps.")
         conditions, context = self._conditions(given)
         if context is not None and len(context) != len(frame):

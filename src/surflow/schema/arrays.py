@@ -99,6 +99,11 @@ class ArrayInfo:
         return positions[:, None]
 
 
+def is_field(data: Any) -> bool:
+    """An xarray object, told without importing xarray."""
+    return hasattr(data, "dims") and hasattr(data, "coords")
+
+
 def dimensions(data: Any) -> int:
     """Of an array, or of a list of them."""
     return 1 + dimensions(data[0]) if isinstance(data, list | tuple) and data else getattr(data, "ndim", 0)

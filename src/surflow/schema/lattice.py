@@ -46,6 +46,9 @@ def find_lattice(values: np.ndarray, counts: np.ndarray, at_any_cost: bool = Fal
         held = lattice.holds(values)
         whole = lattice.decimals == 0 and not (_is_float32(values) and np.abs(values).max() > 2**24)
         matters = at_any_cost or whole or repeats or lattice.step > TOO_FINE * (high - low) / 2
+        # Every float32 of one magnitude lies on a lattice, which is no finding about the data.
+        if not (at_any_cost or whole) and _is_float32(values):
+            matters = matters and lattice.step > 1.01 * np.spacing(np.float32(np.abs(values).max()))
         if matters and held.mean() > 0.5 and (share := votes[held].sum() / votes.sum()) >= USUAL:
             supported.append((lattice, share))
     if not supported:

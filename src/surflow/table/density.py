@@ -140,7 +140,8 @@ class TableModel(Density):
     def degaussianize(self, z: Tensor, context: Tensor | None) -> Tensor:
         features, x = self.blank_features(z.shape[:-1], context), torch.empty_like(z)
         for j in self.order:
-            x[:, j] = values = Line(self.conditional(j, features, precise=True)).value(z[:, j])
+            values = Line(self.conditional(j, features, precise=True)).value(z[:, j].nan_to_num(0))
+            x[:, j] = values = values.masked_fill(z[:, j].isnan(), torch.nan)
             self.encoders[j].encode(values, features)
         return x
 

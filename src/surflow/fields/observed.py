@@ -1,0 +1,347 @@
+"""A field with an observation operator: its likelihood in two parts, and ensembles from observations."""
+
+import math
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from ..accounting import ledger_of
+from ..columns import ColumnInfo
+from ..core import Account, Precise, require_count, seeded
+from ..detail.field import Factorised, Place
+from ..detail.raster import SITE_FEATURES
+from ..errors import SurflowError, SurflowWarning
+from ..importance import merged, weigh
+from ..ledger import Ledger
+from ..operators import Chain, Column
+from ..registry import register
+from ..schema.inspection import Schema
+from .base import FieldModel
+from .grid import Grid, Variable
+
+NOT_IDENTIFIED = (
+    "The detail is not identified by these observations: any fine model with the same observations scores alike. "
+    "It comes from the prior, so reconstructions are only as good as that."
+)
+
+
+class Places(Precise):
+    """What training found at each place of its grid."""
+
+    level: Tensor  # the field's overall mean
+    mean: Tensor
+    site: Tensor
+    gaps: Tensor  # NaN where it never had a value, and 0 elsewhere
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("level", "mean", "site", "gaps"):
+            self.keep(name, 0)
+
+
+@register("fields.Observed")
+class Observed(FieldModel):
+    """
+    Args:
+        fine: the fine field's grid. Its first event dimension holds the levels, if the operator has a retrieval.
+        amounts: whether the field is never negative and has exact zeros.
+        local: whether there is a second model, of departures from each place's own mean, for the training grid.
+        unidentified: whether the data is the operator's output.
+        prior: for that case, a fine model other than this one, which then only proposes the detail.
+    """
+
+    _models: Any
+
+    def __init__(
+        self,
+        column: ColumnInfo,
+        fine: Grid,
+        operator: Chain,
+        amounts: bool,
+        local: bool,
+        unidentified: bool = False,
+        prior: FieldModel | None = None,
+    ) -> None:
+        self._fine, self._operator, self._column, self._amounts = fine, operator, column, amounts
+        self._map_dims = fine.dims[bool(operator.retrievals) or len(fine.dims) == 3 :]
+        self._window = dict(zip(self._map_dims, operator.factors[2 - len(self._map_dims) :], strict=True))
+        self._coarse = self._coarse_grid()
+        seen = ColumnInfo(column.name, "rounded" if operator.step else "continuous", operator.step, 0.0)
+        seen = replace(seen, atoms=(0.0,) * (amounts and not operator.noise), evidence="The operator's output.")
+        super().__init__(Schema([seen if unidentified else column]), self._coarse if unidentified else fine)
+        self._unidentified, self._prior, self._places = unidentified, prior, Places()
+        self._levels = fine.shape[0] if len(self._map_dims) < len(fine.dims) else 1
+        self._models = nn.ModuleList(
+            Factorised(operator, self._levels, bool(self._map_dims), amounts) for _ in range(1 + local)
+        )
+        self.register_buffer("_like", torch.empty(0), persistent=False)
+
+    def _coarse_grid(self) -> Grid:
+        fine, (variable,), retrievals = self._fine, self._fine.variables, self._operator.retrievals
+        sizes = {dim: size // self._window.get(dim, 1) for dim, size in zip(fine.dims, fine.shape, strict=True)}
+        if retrievals:
+            sizes = {dim: sizes[dim] for dim in self._map_dims}
+            sizes = {"retrieval": len(retrievals[-1].matrix)} | sizes if retrievals[-1].matrix.ndim == 2 else sizes
+        same = all(isinstance(step, Column) for step in retrievals)
+        kept = tuple(pair for pair in variable.attrs if not retrievals or (same and pair[0] == "units"))
+        blank = xr.DataArray(np.broadcast_to(0, fine.shape), {c.name: c.array() for c in fine.coords}, fine.dims)
+        coords = xr.Dataset(coords=fine.event_coords(blank, self._kept_window(sizes))).coords.values()
+        patch = tuple(side // self._window[dim] for dim, side in zip(fine.tiled_dims, fine.patch, strict=True))
+        variables, described = (
+            (Variable(variable.name, kept, tuple(sizes)),),
+            tuple(Variable.of(c, True) for c in coords),
+        )
+        return Grid(variables, (), tuple(sizes), tuple(sizes.values()), patch, described, fine.single)
+
+    def _kept_window(self, coarse_dims: Any) -> dict[str, int]:
+        return {dim: self._window.get(dim, 1) for dim in self._fine.dims if dim in coarse_dims}
+
+    # ---- From the user's arrays to tensors of (observations, levels, height, width)
+
+    def _on_grid(self, data: Any, grid: Grid) -> tuple[list[xr.DataArray], bool]:
+        """The variable, and whether it lies on the training grid."""
+        (array,) = replace(grid, patch=()).select(data, free=self._map_dims)
+        if grid is self._fine:
+            array = trimmed(array, self._window)
+        known = grid.is_training_grid(array)
+        if self._operator.weights is not None and not known:
+            raise SurflowError("The operator's weights are for the training grid, and this data lies on another.")
+        return [array], known
+
+    def _select(self, data: Any) -> tuple[list[xr.DataArray], Any]:
+        arrays, known = self._on_grid(data, self._grid)
+        for dim, side in zip(self._grid.tiled_dims, self._grid.patch, strict=True):
+            if arrays[0].sizes[dim] < side:
+                raise SurflowError(
+                    f"The dimension {dim!r} has {arrays[0].sizes[dim]} entries, and a patch has {side}."
+                )
+        return arrays, known
+
+    def _as_fields(self, x: np.ndarray) -> Tensor:
+        grid = (1, 1, *x.shape[x.ndim - len(self._map_dims) :])[-2:]
+        return self._tensor(x).reshape(len(x), x[:1].size // math.prod(grid), *grid)
+
+    def _place(self, x: Tensor, known: bool, coarse: bool = False) -> tuple[Factorised, Place]:
+        """The model for these fields or observations, and their places."""
+        places, local = self._places, known and len(self._models) > 1
+        grid = [
+            side * (factor if coarse else 1)
+            for side, factor in zip(x.shape[2:], self._operator.factors, strict=True)
+        ]
+        weights = x.new_tensor(1 if self._operator.weights is None else self._operator.weights)
+        parts = (places.mean, places.site) if local else (places.level, x.new_zeros(()))
+        sizes = self._levels, 1, SITE_FEATURES
+        return self._models[local], Place(
+            *(p.expand(len(x), n, *grid) for p, n in zip((parts[0], weights, parts[1]), sizes, strict=True))
+        )
+
+    def _tiled(self, x: Tensor, place: Place, coarse: bool = False) -> tuple[Tensor, Place]:
+        fine, own = (
+            replace(g, patch=(1, *g.patch)[-2:] if g.patch else ())
+            for g in (self._fine, self._coarse if coarse else self._fine)
+        )
+        return own.tiles(x), Place(*map(fine.tiles, place))
+
+    def _dequantized(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Exact zeros of an amount stay as they are."""
+        step, noisy = self._column.step, x.isfinite() & ~((x == 0) & self._amounts)
+        if not step:
+            return x, x.new_zeros(len(x))
+        moved = x + noisy * step * (torch.rand_like(x) - 0.5)
+        return moved, noisy.sum((1, 2, 3)).double() * math.log(step)
+
+    # ---- Scores
+
+    @property
+    def _accounts(self) -> list[Account]:
+        if self._unidentified:
+            return [
+                Account("prior", "exact", "the fine model's score of the drawn field"),
+                Account("detail", "bound", "the draw of what the observation does not determine"),
+            ]
+        rounded = ", as their density times their cells' size" if self._operator.step else ""
+        return [
+            *[Account("dequantisation", "bound", "uniform noise within the field's cells")]
+            * bool(self._column.step),
+            Account("observation", "exact", f"the operator's noise-free values{rounded}"),
+            Account("detail", "exact", "the fine field, given them"),
+        ]
+
+    @property
+    def _term_names(self) -> list[str]:
+        return [account.name for account in self._accounts]
+
+    @property
+    def _schemes(self) -> str | None:
+        return "uniform" if self._column.step and not self._unidentified else None
+
+    def _status_on(self, data: Any) -> str:
+        return "bound" if self._unidentified or self._column.step else "exact"
+
+    def _fine_terms(self, model: Factorised, x: Tensor, place: Place) -> Tensor:
+        negative = (x < 0).flatten(1).any(1) & self._amounts
+        x, noise = self._dequantized(model.observed_part(x.clamp(min=0) if self._amounts else x, place))
+        clean = model.clean(x, place.weights)
+        cells = (clean.isfinite() & ~((clean == 0) & self._amounts)).sum((1, 2, 3)) * math.log(
+            self._operator.step or 1
+        )
+        observation = (model.observation_score(clean, place) + cells).masked_fill(negative, -math.inf)
+        return torch.stack([*[noise] * bool(self._column.step), observation, model.detail_score(x, place) - cells])
+
+    def _coarse_terms(self, model: Factorised, y: Tensor, place: Place) -> Tensor:
+        clean = model.denoised(y, place)
+        x = model.refined(clean, place)
+        detail = model.detail_score(x, place)
+        if self._prior is None:
+            prior = model.observation_score(clean, place) + detail
+        else:  # the probabilities of a lattice's cells are a density that is flat within each
+            fields = x.cpu().numpy().reshape(len(x), 1, *self._fine.observation)
+            prior = self._tensor(self._prior._row_scores(fields, False, 1))
+            prior = prior - (x.isfinite() & ~((x == 0) & self._amounts)).sum((1, 2, 3)) * math.log(
+                self._column.step or 1
+            )
+        return torch.stack([prior, model.readout_weight(clean, y, place) - detail])
+
+    @torch.no_grad()
+    def _draws(self, rows: np.ndarray, known: bool, k: int) -> tuple[Any, Tensor, Tensor, Tensor]:
+        """The weighed draws of the observations that have values, the mean of one, and all observations' sizes."""
+        x, coarse = self._as_fields(rows), self._unidentified
+        model, place = self._place(x, known, coarse)
+        x, place = self._tiled(x, place, coarse)
+        if coarse:
+            self._require_observable(x)
+        sizes = (x if coarse else model.observed_part(x, place)).isfinite().sum((1, 2, 3))
+        x, place, single = x[sizes > 0], Place(*(part[sizes > 0] for part in place)), []
+
+        def draw(_: int) -> Any:
+            terms = (self._coarse_terms if coarse else self._fine_terms)(model, x, place)
+            single.append(terms.sum(0) / k)
+            return weigh(terms[:, None])
+
+        return merged(map(draw, range(k))) if len(x) else None, sum(single, x.new_zeros(len(x))), sizes, x
+
+    def _spread(self, values: Tensor, sizes: Tensor) -> np.ndarray:
+        result = values.new_full((len(sizes), *values.shape[1:]), math.nan)
+        return result.index_put_((sizes > 0,), values).cpu().numpy()
+
+    def _row_scores(self, x: np.ndarray, about: Any, k: int) -> np.ndarray:
+        k = k if self._status_on(None) == "bound" else 1
+        weighed, single, sizes, _ = self._draws(x, about, k)
+        return self._spread(weighed.log_sum - math.log(k) if weighed else single, sizes)
+
+    def _row_terms(self, x: np.ndarray, about: Any) -> np.ndarray:
+        weighed, single, sizes, _ = self._draws(x, about, 1)
+        return self._spread(weighed.terms.T if weighed else single.view(0, len(self._accounts)), sizes)
+
+    def _row_ledger(self, x: np.ndarray, about: Any, k: int) -> Ledger | None:
+        k, column = k if self._status_on(None) == "bound" else 1, self._modelled[0]
+        weighed, single, sizes, scored = self._draws(x, about, k)
+        if weighed is None:
+            return None
+        measure = "mass" if column.step else "mixed" if column.atoms else "density"
+        ledger = ledger_of(self._accounts, [(weighed, single)], k, measure, sizes.sum().item() / len(scored))
+        ledger = replace(ledger, lattice=f"step {column.step:.6g}" if column.step else None, scheme=self._schemes)
+        partial_blocks = int(scored.isfinite().sum()) > int(sizes.sum())
+        notes = ["Blocks and profiles that have a gap have no observation, and are not scored."] * partial_blocks
+        return ledger.noting(*notes, *[NOT_IDENTIFIED] * self._unidentified)
+
+    # ---- Observing and reconstructing
+
+    def observe(self, fine: Any, *, seed: int | None = None) -> Any:
+        (array,), known = self._on_grid(fine, self._fine)
+        own = dict(zip(self._coarse.dims, self._coarse.shape, strict=True))
+        sizes = {"variable": 1} | own | {dim: array.sizes[dim] // side for dim, side in self._window.items()}
+        result = self._fine.apply(partial(self._observe_rows, known=known), [array], sizes, seed)
+        return self._coarse.fields(result.assign_coords(self._fine.event_coords(array, self._kept_window(own))))
+
+    def _observe_rows(self, rows: np.ndarray, known: bool) -> np.ndarray:
+        model, place = self._place(x := self._as_fields(rows), known)
+        return model.recorded(model.clean(x, place.weights)).cpu().numpy()
+
+    def reconstruct(self, observed: Any, *, n: int = 20, seed: int | None = None) -> Any:
+        require_count("n", n, 1)
+        (array,), known = self._on_grid(observed, self._coarse)
+        if "sample" in array.dims:
+            raise SurflowError("The observations already have a dimension 'sample'. Rename it.")
+        fine = self._fine
+        sizes = dict(zip(fine.dims, fine.shape, strict=True))
+        sizes |= {dim: array.sizes[dim] * side for dim, side in self._window.items()}
+        result = self._coarse.apply(
+            partial(self._members, known=known, n=n), [array], {"sample": n, "variable": 1} | sizes, seed
+        )
+        coords = {c.name: c.array() for c in fine.coords if known or not set(c.dims) & set(self._map_dims)}
+        coords = refined_coords(array, self._window) | coords
+        result = fine.fields(result.transpose("sample", ...).assign_coords(coords))
+        return result.assign_attrs(comment=NOT_IDENTIFIED) if self._unidentified else result
+
+    def _require_observable(self, y: Tensor) -> None:
+        if y.isinf().any() or (self._amounts and not self._operator.noise and (y < 0).any()):
+            raise SurflowError(
+                f"An observation is {y.nan_to_num(0).min():g} or infinite, which this field cannot give."
+            )
+
+    @torch.no_grad()
+    def _members(self, rows: np.ndarray, known: bool, n: int) -> np.ndarray:
+        self._require_observable(y := self._as_fields(rows))
+        y = y.masked_fill(y.isnan().any(1, keepdim=True), math.nan).repeat_interleave(n, 0)
+        model, place = self._place(y, known, coarse=True)
+        return model.refined(model.denoised(y, place), place).cpu().numpy()
+
+    @torch.no_grad()
+    def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> Any:
+        require_count("The number of samples", n, 1)
+        if given is not None:
+            raise SurflowError("This model takes nothing as given. To condition on observations, use reconstruct.")
+        fine, gaps = self._fine, self._places.gaps.expand(n, -1, -1, -1)
+        model, place = self._place(gaps, known=True)
+        with seeded(seed):
+            x = model.refined(model.sample_observation(gaps, place), place)
+        if step := self._column.step:
+            x = self._column.origin + ((x - self._column.origin) / step).round() * step  # type: ignore[operator]
+        result = xr.DataArray(x.cpu().numpy().reshape(n, 1, *fine.shape), dims=["sample", "variable", *fine.dims])
+        result = fine.fields(result.assign_coords({coord.name: coord.array() for coord in fine.coords}))
+        return self.observe(result, seed=seed) if self._unidentified else result
+
+    def gaussianize(self, data: Any, *, seed: int | None = None) -> Any:
+        raise SurflowError("A model with an operator does not gaussianize. Fit the field without one.")
+
+
+def trimmed(array: xr.DataArray, window: dict[str, int]) -> xr.DataArray:
+    """Without the last cells, if the factor does not divide the grid."""
+    for dim, side in window.items():
+        if array.sizes[dim] < side:
+            raise SurflowError(
+                f"The dimension {dim!r} has {array.sizes[dim]} entries, fewer than the factor {side}."
+            )
+    left = {dim: array.sizes[dim] % side for dim, side in window.items() if array.sizes[dim] % side}
+    if left:
+        edges = " and ".join(f"{n} of {dim!r}" for dim, n in left.items())
+        warnings.warn(
+            f"The factor does not divide the grid, so the last {edges} are left out.", SurflowWarning, stacklevel=2
+        )
+    return array.isel({dim: slice(-n) for dim, n in left.items()})
+
+
+def refined_coords(array: xr.DataArray, window: dict[str, int]) -> dict[Any, Any]:
+    """The coordinates of a finer grid, by linear interpolation between the blocks' centres."""
+    found = {}
+    for name, coord in array.coords.items():
+        sides = {str(dim): window[str(dim)] for dim in coord.dims if dim in window}
+        if sides and "retrieval" not in coord.dims and (max(sides.values()) == 1 or coord.dtype.kind in "iuf"):
+            variable = coord.variable.to_base_variable()
+            for dim, side in sides.items():
+                if side > 1:
+                    at = xr.Variable(dim, (np.arange(coord.sizes[dim] * side) + 0.5) / side - 0.5)
+                    below = at.clip(0, max(0, coord.sizes[dim] - 2)).astype(int)
+                    low, high = (
+                        variable.isel({dim: i.clip(0, coord.sizes[dim] - 1).values}) for i in (below, below + 1)
+                    )
+                    variable = low + (high - low) * (at - below)
+            found[name] = xr.Variable(variable.dims, variable.values, coord.attrs)
+    return found

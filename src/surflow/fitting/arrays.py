@@ -1,0 +1,38 @@
+"""Fitting images and sequences."""
+
+import numbers
+from typing import Any
+
+import pandas as pd
+
+from ..errors import SurflowError
+from ..models import ArrayModel
+from ..recipes.arrays import IMAGE_METHODS, SEQUENCE_METHODS, architecture, trained
+from ..schema.arrays import describe_images, describe_tokens, dimensions
+from .options import Options, absent, checked_weights, require_rows
+
+
+def fit_array(data: Any, options: Options) -> ArrayModel:
+    method, given = options.method, None if absent(options.given) else options.given
+    tokens = method in SEQUENCE_METHODS and dimensions(data) <= 2
+    if not tokens and method not in IMAGE_METHODS:
+        raise SurflowError(f"The method {method!r} does not take images. Choose from {', '.join(IMAGE_METHODS)}.")
+    if not absent(options.ignore) or (options.columns and tokens):
+        raise SurflowError("Images and sequences have no columns to ignore, and only channels can be declared.")
+    if tokens and options.dequantization != "auto":
+        raise SurflowError(f"The method {method!r} puts no noise on a lattice, so it takes no dequantization.")
+    info = describe_tokens(data, given) if tokens else describe_images(data, given, options.columns)
+
+    def tensors(data: Any, given: Any = None) -> tuple[Any, Any]:
+        labels = info.read_labels(given, len(x := info.read(data)))
+        return options.tensor(x), None if labels is None else options.tensor(labels)
+
+    (x, context), validation = tensors(data, given), options.validation
+    weights = options.tensor(checked_weights(options.weights, pd.RangeIndex(len(x))))
+    require_rows(int((weights > 0).sum()))
+    if not (validation is None or isinstance(validation, numbers.Real)):
+        validation = tensors(*validation) if isinstance(validation, tuple) else tensors(validation)
+    flow = architecture(method, info.space, info.context, options.dequantization).to(x.device)
+    model = ArrayModel(info, flow)
+    model.validation_ledger = trained(flow, x, context, weights, validation, options.deadline, options.progress)
+    return model

@@ -1,0 +1,203 @@
+"""Fitting xarray objects, as the rows of a table or as images."""
+
+import math
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+
+from ..columns import ColumnInfo
+from ..core import require_count
+from ..errors import SurflowError
+from ..fields import cf
+from ..fields.grid import Grid, Variable, listed
+from ..fields.tabular import Tabular, as_rows, column_names, has_values
+from ..holdout import hold_out_groups
+from .arrays import fit_array
+from .options import Options, absent
+from .tables import fit_table
+
+MAX_VALUES = 2**24  # of a variable. A larger one is thinned for the fit
+MAX_COLUMNS = 256  # an observation with more values needs an image flow
+TILES = 7  # along each of two dimensions, for holding out regions
+
+
+def names_in(option: Any) -> list[str]:
+    return [] if absent(option) else [option] if isinstance(option, str) else list(map(str, option))
+
+
+def thinned(dataset: xr.Dataset, kept: Any = ()) -> xr.Dataset:
+    """Every so-manieth entry along the first dimensions, so that each variable fits in memory."""
+    largest = max(dataset.data_vars.values(), key=lambda array: array.size, default=xr.DataArray(0))
+    excess = largest.size / MAX_VALUES
+    for dim in (dim for dim in largest.dims if dim not in kept):
+        if excess > 1:
+            stride = min(math.ceil(excess), max(1, largest.sizes[dim] // 20))
+            dataset, excess = dataset.isel({dim: slice(None, None, stride)}), excess / stride
+    return dataset
+
+
+def describe_fields(dataset: xr.Dataset, columns: Any, ignore: Any, given: Any = ()) -> list[ColumnInfo]:
+    """The variables that have all the dimensions of the largest are modelled."""
+    ignore, given, declared = names_in(ignore), names_in(given), {str(name): kind for name, kind in columns.items()}
+    if unknown := [name for name in [*ignore, *given, *declared] if name not in dataset.variables]:
+        raise SurflowError(f"The data has no variable {unknown[0]!r}. It has {listed(dataset.data_vars)}.")
+    usable = [
+        a for n, a in dataset.data_vars.items() if a.dtype.kind in "iufb" and a.ndim and n not in ignore + given
+    ]
+    if not usable:
+        raise SurflowError("No variable is left to model: none has numbers along a dimension.")
+    dims, found = max(usable, key=lambda array: array.size).dims, []
+    for name in dict.fromkeys([*map(str, dataset.data_vars), *given]):
+        array = dataset[name]
+        if array.dtype.kind not in "iufb" and name in given:
+            raise SurflowError(
+                f"Cannot condition on {name!r}: it holds no numbers. Derive some, such as the month."
+            )
+        if name in ignore or not (name in given or (set(array.dims) == set(dims) and array.dtype.kind in "iufb")):
+            why = "as asked" if name in ignore else f"since it has no numbers along all of {listed(dims)}"
+            found.append(ColumnInfo(name, "ignored", evidence=f"Left out, {why}."))
+        else:
+            found.append(cf.describe(array, declared.get(name)))
+    return found
+
+
+def grid_of(
+    data: Any, dataset: xr.Dataset, infos: list[ColumnInfo], given: Any, event_dims: Any, patch: Any
+) -> Grid:
+    given = names_in(given)
+    arrays = [dataset[info.name] for info in infos if info.modelled and info.name not in given]
+    if not arrays:
+        raise SurflowError("No variable is left to model: all are empty, given or ignored.")
+    first, dims = arrays[0], names_in(event_dims)
+    dims = dims or ([] if patch is None else list(map(str, first.dims[-2:])))
+    if unknown := [dim for dim in dims if dim not in first.dims or dims.count(dim) > 1]:
+        raise SurflowError(
+            f"event_dims must name dimensions once each, not {unknown[0]!r}. There are {listed(first.dims)}."
+        )
+    shape = tuple(first.sizes[dim] for dim in dims)
+    sides = (
+        () if patch is None else tuple(patch) if isinstance(patch, list | tuple) else (patch,) * min(2, len(dims))
+    )
+    for side, length in zip(sides[::-1], shape[::-1], strict=False):
+        require_count("patch", side, 1)
+        if side > length or len(sides) > len(dims):
+            raise SurflowError(f"A patch of {patch} does not fit into {listed(dims)}, of shape {shape}.")
+    coords = [c for c in first.coords.values() if c.ndim and set(c.dims) <= set(dims) and c.dtype.kind in "iufU"]
+    return Grid(
+        tuple(map(Variable.of, arrays)),
+        tuple(Variable.of(dataset[name]) for name in given),
+        tuple(dims),
+        shape,
+        sides,
+        tuple(Variable.of(coord, whole=True) for coord in coords),
+        isinstance(data, xr.DataArray),
+    )
+
+
+def _is_time(coord: xr.DataArray) -> bool:
+    return (
+        coord.dtype.kind in "MO" or "time" in str(coord.name).lower() or " since " in str(coord.attrs.get("units"))
+    )
+
+
+def held_out(
+    array: xr.DataArray, validation: Any, cells: dict[str, int], whole: Any, present: xr.DataArray
+) -> np.ndarray:
+    """A mask of the array's shape: blocks of time if there is enough of it, and otherwise regions.
+
+    Args:
+        cells: dimensions along which so many entries stay together.
+        whole: dimensions that are never divided.
+    """
+    lengths = {str(d): array.sizes[d] // cells.get(str(d), 1) for d in array.dims if d not in whole}
+    lengths = {dim: length for dim, length in lengths.items() if length > 1}
+    if isinstance(validation, str) and validation not in lengths:
+        raise SurflowError(f"validation can name one of the dimensions {listed(lengths)}, not {validation!r}.")
+    if not lengths:
+        raise SurflowError("The data is a single observation. Give fewer event_dims, or a patch.")
+    times = [dim for dim, n in lengths.items() if n >= 10 and _is_time(array[dim])]
+    dims = [validation] if isinstance(validation, str) else times[:1] or list(lengths)[-2:]
+    groups = xr.DataArray(0)
+    for dim in dims:
+        position = np.minimum(np.arange(array.sizes[dim]) // cells.get(dim, 1), lengths[dim] - 1)
+        groups = groups * TILES + xr.DataArray(position * TILES // lengths[dim] if dims[1:] else position, dims=dim)
+    numbered, held = groups.variable.set_dims(array.sizes).to_numpy(), np.zeros(array.shape, bool)
+    valid, share = present.to_numpy(), validation if isinstance(validation, numbers.Real) else 0.1
+    rng = np.random.default_rng(int(torch.randint(2**62, ())))
+    chosen = hold_out_groups(pd.Series(numbered[valid], name=" and ".join(dims)), rng, float(share))
+    held[np.isin(numbered, np.unique(numbered[valid][chosen]))] = True
+    return held
+
+
+def fit_field(data: Any, options: Options, event_dims: Any, patch: Any) -> Tabular:
+    dataset = cf.as_dataset(data)
+    spatial = (
+        list(max(dataset.data_vars.values(), key=lambda a: a.size).dims[-2:]) if patch and dataset.data_vars else []
+    )
+    dataset = thinned(dataset, names_in(event_dims) or spatial).compute()
+    weighted = [options.weights] if isinstance(options.weights, str) else []
+    infos = describe_fields(dataset, options.columns, names_in(options.ignore) + weighted, options.given)
+    grid = grid_of(data, dataset, infos, options.given, event_dims, patch)
+    size = len(grid.variables) * math.prod(grid.observation)
+    images = options.method in ("realnvp", "flow++") or (size > MAX_COLUMNS and len(grid.dims) > 1)
+    if images and (len(grid.dims) < 2 or grid.given):
+        raise SurflowError(
+            f"An image flow needs two event_dims and nothing given. Up to {MAX_COLUMNS} values make a table."
+        )
+    arrays = grid.select(dataset)
+    x = grid.tiles(np.concatenate(list(grid.blocks(arrays))))
+    present = has_values(grid, x)
+    if images and np.isnan(x[present]).any():
+        raise SurflowError(
+            f"An image flow cannot take observations with gaps. Use a patch of up to {MAX_COLUMNS} values."
+        )
+
+    def per_observation(values: np.ndarray) -> np.ndarray:
+        return grid.tiles(values.reshape(-1, 1, *grid.shape)).reshape(len(x), -1).mean(1)[present]
+
+    rows, validation, weights = as_rows(grid, x[present], images), options.validation, options.weights
+    if isinstance(validation, xr.Dataset | xr.DataArray):
+        others = grid.tiles(np.concatenate(list(grid.blocks(grid.select(validation)))))
+        validation = as_rows(grid, others[has_values(grid, others)], images)
+    else:
+        cells, whole = dict(zip(grid.tiled_dims, grid.patch, strict=True)), set(grid.dims) - set(grid.tiled_dims)
+        anywhere = xr.concat(
+            [array.notnull() for array in arrays[: len(grid.variables)]], "of", coords="minimal"
+        ).any("of")
+        validation = per_observation(held_out(arrays[0], validation, cells, whole, anywhere)) > 0.5
+    if weights is not None:
+        weights = dataset[weights] if isinstance(weights, str) else weights
+        if not isinstance(weights, xr.DataArray):
+            raise SurflowError("The weights of a field are a DataArray, or the name of a variable.")
+        aligned = weights.reindex_like(arrays[0]).variable.set_dims(arrays[0].sizes)
+        weights = per_observation(aligned.to_numpy())
+    described = {info.name: cf.as_declared(info) for info in infos if info.modelled}
+    inner: Any
+    if images:
+        channels = [described[v.name] for v in grid.variables for _ in range(rows.shape[1] // len(grid.variables))]
+        if isinstance(validation, np.ndarray) and validation.dtype == bool:
+            rows, weights, validation = (
+                rows[~validation],
+                weights if weights is None else weights[~validation],
+                rows[validation],
+            )
+        inner = fit_array(
+            rows,
+            replace(options, columns=dict(enumerate(channels)), ignore=(), weights=weights, validation=validation),
+        )
+    else:
+        columns = {
+            name: described[v.name] for v in (*grid.variables, *grid.given) for name in column_names(grid, v)
+        }
+        given = [name for variable in grid.given for name in column_names(grid, variable)]
+        inner = fit_table(
+            rows, replace(options, columns=columns, ignore=(), given=given, weights=weights, validation=validation)
+        )
+    model = Tabular(tuple(infos), grid, inner)
+    model.validation_ledger = inner.validation_ledger
+    return model

@@ -1,0 +1,282 @@
+"""Fitting a field together with an observation operator."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ..errors import SurflowError
+from ..fields import cf
+from ..fields.base import FieldModel
+from ..fields.grid import Variable, listed
+from ..fields.observed import Observed, refined_coords, trimmed
+from ..layout import to_blocks
+from ..operators import Chain, Coarsen, Linear
+from ..registry import describe
+from ..training import progress_bar
+from .fields import describe_fields, grid_of, held_out, names_in, thinned
+from .options import Options, absent
+
+MIN_MAPS = 20  # for a mean at each place
+PRIOR_VALUES = 400_000  # drawn from a prior, to learn a proposal for its detail
+
+
+def fit_operator(data: Any, options: Options, event_dims: Any, patch: Any, operator: Chain) -> Observed:
+    if (
+        not absent(options.given)
+        or options.weights is not None
+        or (options.method, options.dequantization) != ("auto", "auto")
+    ):
+        raise SurflowError("A fit with an operator takes no given variables, weights, method or dequantization.")
+    array = _only_variable(data, options)
+    dims = _event_dims(array, names_in(event_dims), operator)
+    maps = dims[bool(operator.retrievals) or len(dims) == 3 :]
+    operator = _placed(operator, array, maps)
+    window = dict(zip(maps, operator.factors[2 - len(maps) :], strict=True))
+    dataset = thinned(trimmed(array, window).to_dataset(), dims).compute()
+    (column,) = describe_fields(dataset, {k: v for k, v in options.columns.items() if k == array.name}, ())
+    if column.kind not in ("continuous", "rounded"):
+        raise SurflowError(f"An operator needs a field of numbers, and {column.name!r} is {column.kind}.")
+    grid = grid_of(
+        data, dataset, [column], (), dims, patch if patch is None or np.ndim(patch) else (patch,) * len(maps)
+    )
+    if patch is not None and (
+        not 0 < len(grid.patch) == len(maps) or any(np.mod(grid.patch, list(window.values())))
+    ):
+        raise SurflowError(f"A patch tiles the map in whole blocks, and {patch} does not: the factor is {window}.")
+    (array,) = grid.select(dataset)
+    amounts = bool(array.min() >= 0 and (0 in column.atoms or column.bounds[0] == 0))
+    amounts = amounts and bool(maps) and not operator.retrievals
+    if not column.step and (atoms := [atom for atom in column.atoms if atom != 0 or not amounts]):
+        raise SurflowError(
+            f"Many values of {column.name!r} are exactly {atoms[0]:g}, where this model's density would grow a "
+            "spike. Only the zeros of a map that is never negative are kept. Mask them, or declare a step."
+        )
+    column = replace(column, atoms=(0.0,) * amounts)
+
+    x = np.concatenate(list(grid.blocks([array])))
+    if isinstance(options.validation, xr.Dataset | xr.DataArray):
+        others = np.concatenate(list(grid.blocks(replace(grid, patch=()).select(options.validation))))
+        x, held = np.concatenate([x, others]), np.concatenate([np.zeros(x.shape), np.ones(others.shape)])
+    else:
+        cells = dict(zip(maps, grid.patch, strict=False)) or window
+        held = held_out(array, options.validation, cells, set(dims) - set(maps), array.notnull()).reshape(x.shape)
+    by_time = (held.reshape(len(x), -1).std(1) == 0).all()
+    local = bool(maps) and not amounts and bool(by_time) and len(x) >= MIN_MAPS
+    model = Observed(column, grid, operator, amounts, local).to(options.tensor(np.empty(0)).device)
+    _train(model, model._as_fields(x), model._as_fields(held.astype(float))[:, :1], options)
+    model.validation_ledger = model._row_ledger(np.where(held, x, np.nan)[held.reshape(len(x), -1).any(1)], True, 1)
+    return model
+
+
+def _train(model: Observed, x: Tensor, held: Tensor, options: Options) -> None:
+    places, training = model._places, x.masked_fill(held > 0, math.nan)
+    places.gaps = torch.where(x.isnan().all(0, keepdim=True), math.nan, 0).double()
+    places.level = x.new_zeros(()) if model._amounts else training.nanmean()
+    if len(model._models) > 1:
+        places.mean = training.nanmean(0, keepdim=True).nan_to_num(places.level.item())
+        places.site = _site(training - places.mean, places.mean)
+    x = model._dequantized(x)[0]
+    deadline = (
+        options.deadline - 0.1 * (options.deadline - time.monotonic()) if options.deadline < math.inf else math.inf
+    )
+    with progress_bar(options.progress) as report:
+        for known in range(len(model._models)):
+            factorised, place = model._place(x, bool(known))
+            batches = [(x, place, held)]
+            if model._fine.patch:  # patches are scored alone, and whole maps are reconstructed
+                batches.append((*model._tiled(x, place), model._tiled(held, place)[0]))
+            share = 1 if known + 1 == len(model._models) else 0.3
+            factorised.fit(batches, time.monotonic() + share * (deadline - time.monotonic()), report)
+
+
+def _site(anomalies: Tensor, mean: Tensor) -> Tensor:
+    """Each place's position, how much it varies, and how much it and its mean differ from their neighbours."""
+
+    def roughness(x: Tensor) -> Tensor:
+        smooth = torch.nn.functional.avg_pool2d(x.nan_to_num(0), 3, 1, 1, count_include_pad=False)
+        return x - smooth
+
+    def log_size(x: Tensor) -> Tensor:
+        squares = x.square().nanmean((0, 1)).nan_to_num(0)
+        return (squares + 1e-3 * squares.mean() + 1e-300).log()
+
+    position = torch.meshgrid(*(torch.linspace(-1, 1, side).to(mean) for side in mean.shape[2:]), indexing="ij")
+    return torch.stack(
+        [*position, log_size(anomalies), log_size(roughness(anomalies)), roughness(mean).mean((0, 1))]
+    )[None]
+
+
+def _only_variable(data: Any, options: Options) -> xr.DataArray:
+    dataset = cf.as_dataset(data)
+    arrays = [
+        a for name, a in dataset.data_vars.items() if a.dtype.kind in "iuf" and name not in names_in(options.ignore)
+    ]
+    arrays = [array for array in arrays if array.ndim and array.size == max(other.size for other in arrays)]
+    if len(arrays) != 1:
+        raise SurflowError(f"An operator acts on one variable. Choose it from {listed(a.name for a in arrays)}.")
+    return arrays[0]
+
+
+def _event_dims(array: xr.DataArray, dims: list[str], operator: Chain) -> list[str]:
+    """The levels first, if the operator has a retrieval, and then the map's dimensions."""
+    if unknown := [dim for dim in dims if dim not in array.dims]:
+        raise SurflowError(f"{array.name!r} has no dimension {unknown[0]!r}. It has {listed(array.dims)}.")
+    among, levels, coarsens = dims or list(map(str, array.dims)), [], max(operator.factors) > 1
+    for step in operator.retrievals[:1]:
+        size = step.matrix.shape[-1]
+        levels = [dim for dim in among if array.sizes[dim] == size and (step.dim == dim or step.dim not in among)]
+        if len(levels) != 1 and not (levels and dims):
+            raise SurflowError(
+                f"The operator takes {size} values, so it needs one dimension of that length among "
+                f"{ {dim: array.sizes[dim] for dim in among} }. Name it in event_dims."
+            )
+    for before, after in zip(operator.retrievals, operator.retrievals[1:], strict=False):
+        if after.matrix.shape[-1] != len(np.atleast_2d(before.matrix)):
+            raise SurflowError(
+                f"A retrieval takes {after.matrix.shape[-1]} values, and the one before gives others."
+            )
+    others = [dim for dim in among if dim not in levels[:1]]
+    found = levels[:1] + (others if dims else others[-2:] * (coarsens or not levels))
+    if not (coarsens * (1 + len(levels[:1])) <= len(found) <= 3):
+        raise SurflowError(
+            f"An operator takes a profile, a map, or levels of maps as event_dims, not {listed(found)}."
+        )
+    return found
+
+
+def _placed(operator: Chain, array: xr.DataArray, maps: list[str]) -> Chain:
+    """The operator as plain data, with any weights spread over the map."""
+    steps = []
+    for step in operator.steps:
+        if isinstance(step, Coarsen):
+            factors = step.factors if len(maps) == 2 else (1, step.factors[1])
+            step = Coarsen(
+                factors, None if step.weights is None else _areas(step.weights, array, maps, operator), step.noise
+            )
+        elif isinstance(step, Linear):
+            step = type(step)(step.matrix.tolist(), step.noise)
+        steps.append(step)
+    return Chain(steps)
+
+
+def _areas(weights: Any, array: xr.DataArray, maps: list[str], operator: Chain) -> list[Any]:
+    sizes = {dim: array.sizes[dim] for dim in maps}
+    try:
+        variable = (
+            weights.variable
+            if isinstance(weights, xr.DataArray)
+            else xr.Variable(maps[: np.ndim(weights)], np.array(weights))
+        )
+        areas = np.atleast_2d(
+            np.broadcast_to(variable.set_dims(sizes).to_numpy(), list(sizes.values())).astype(float)
+        )
+    except ValueError:
+        raise SurflowError(f"The weights have shape {np.shape(weights)}, and the map has {sizes}.") from None
+    if not (np.isfinite(areas).all() and areas.min() > -1e-6 * areas.max()):  # the cosine of 90° may round below 0
+        raise SurflowError("The weights must be finite and not negative. Leave a cell out by a gap in the data.")
+    height, width = (
+        side - side % factor * (side > 1) for side, factor in zip(areas.shape, operator.factors, strict=True)
+    )
+    return areas[:height, :width].clip(1e-9 * areas.max()).tolist()
+
+
+def fit_observations(
+    data: Any, options: Options, event_dims: Any, patch: Any, operator: Chain, prior: Any
+) -> Observed:
+    """A model of the operator's output. Its detail comes from the prior."""
+    array, other = _only_variable(data, options), None
+    if prior is None:
+        guess, dims = _guess(array, names_in(event_dims), operator)
+        fine = fit_operator(guess, replace(options, columns={}), dims, patch, operator)
+    elif (
+        not isinstance(prior, FieldModel) or len(prior._grid.variables) > 1 or prior._given or not prior._grid.dims
+    ):
+        raise SurflowError(
+            "The prior must be a fitted model of one fine variable, with event_dims and nothing given."
+        )
+    elif isinstance(prior, Observed):
+        blank = xr.DataArray(np.broadcast_to(0, prior._fine.shape), dims=prior._fine.dims)
+        if describe(_placed(operator, blank, list(prior._map_dims))) != describe(prior._operator):
+            raise SurflowError("The prior was fitted with another operator. Fit it with this one, or with none.")
+        fine = prior
+    else:
+        other, shape = prior, prior._grid.observation
+        samples = prior.sample(min(20_000, max(200, PRIOR_VALUES // math.prod(shape))))
+        declared = {prior._modelled[0].name: cf.as_declared(prior._modelled[0])}
+        settings = replace(options, columns=declared, validation="sample")
+        fine = fit_operator(samples, settings, prior._grid.dims, prior._grid.patch or None, operator)
+    grid = replace(fine._fine, single=isinstance(data, xr.DataArray))
+    grid = replace(grid, variables=(Variable(str(array.name), grid.variables[0].attrs, grid.variables[0].dims),))
+    column = replace(fine._column, name=str(array.name))
+    model = Observed(column, grid, fine._operator, fine._amounts, len(fine._models) > 1, True, other)
+    for part in ("_models", "_places"):
+        getattr(model, part).load_state_dict(getattr(fine, part).state_dict())
+    model.to(options.device)
+    some = {
+        dim: slice(None, None, -(-size // 20)) for dim, size in array.sizes.items() if dim not in model._coarse.dims
+    }
+    model.validation_ledger = model.ledger(array.isel(some))
+    return model
+
+
+def _guess(observed: xr.DataArray, dims: list[str], operator: Chain) -> tuple[xr.DataArray, list[str]]:
+    """Fine fields that give these observations, for want of a prior: smooth, with noise as their detail."""
+    y, retrievals = cf.masked(observed).compute(), operator.retrievals
+    level = (
+        ([dim for dim in dims if dim not in y.dims] or [retrievals[0].dim or "level"])[0] if retrievals else None
+    )
+    vector = ["retrieval"] if retrievals and retrievals[-1].matrix.ndim == 2 else []
+    if vector and y.sizes.get("retrieval") != len(retrievals[-1].matrix):
+        raise SurflowError(
+            f"The observations need a dimension 'retrieval' of {len(retrievals[-1].matrix)} entries."
+        )
+    maps = [dim for dim in dims if dim in y.dims and dim not in vector]
+    maps = maps or [str(dim) for dim in y.dims if dim not in vector][-2:] * (
+        max(operator.factors) > 1 or not retrievals
+    )
+    window = dict(zip(maps[::-1], operator.factors[::-1], strict=False))
+    y = y.transpose(..., *vector, *maps)
+    rows = y.dims[: y.ndim - len(vector) - len(maps)]
+    grid = (1, 1, *(y.sizes[dim] for dim in maps))[-2:]
+    x = torch.tensor(y.to_numpy(), dtype=torch.float64).reshape(math.prod(y.shape[: len(rows)]), -1, *grid)
+    amounts = bool(maps and not retrievals and y.min() == 0)
+    x = x + (operator.step or 0) * (torch.rand_like(x) - 0.5) * ~((x == 0) & amounts)
+    for step in reversed(operator.linear):
+        x = (
+            _spread(x, step)
+            if isinstance(step, Linear)
+            else _smooth(x, (step.factors if maps[1:] else (1, step.factors[1])), amounts)
+        )  # type: ignore[attr-defined]
+    event = [level] * bool(level) + maps
+    shape = [*y.shape[: len(rows)], *x.shape[1:2] * bool(level), *x.shape[4 - len(maps) :]]
+    coords = {name: c.variable for name, c in y.coords.items() if set(c.dims) <= set(rows)} | refined_coords(
+        y, window
+    )
+    attrs = {key: observed.attrs[key] for key in cf.KEPT if key in observed.attrs}
+    return xr.DataArray(x.numpy().reshape(shape), coords, [*rows, *event], observed.name, attrs), event  # type: ignore[return-value]
+
+
+def _spread(y: Tensor, step: Linear) -> Tensor:
+    matrix = torch.tensor(np.atleast_2d(step.matrix))
+    x = y.movedim(1, -1) @ matrix.pinverse().T
+    noise = (x - x.nanmean((0, 1, 2))).square().nanmean().sqrt() * torch.randn_like(x)
+    return (x + noise - noise @ matrix.T @ matrix.pinverse().T).movedim(-1, 1)
+
+
+def _smooth(y: Tensor, factors: tuple[int, ...], amounts: bool) -> Tensor:
+    def repeated(values: Tensor) -> Tensor:
+        return interpolate(values, scale_factor=factors, mode="nearest-exact")
+
+    x = interpolate(y.nan_to_num(y.nanmean().item()), scale_factor=factors, mode="bilinear")
+    if amounts:
+        x = x * (0.2 * torch.randn_like(x)).exp()
+        return x * repeated(y / to_blocks(x, factors).mean(-1).clamp(min=1e-300))
+    x = x + (x - repeated(y)).square().nanmean().sqrt() / 2 * torch.randn_like(x)
+    return x + repeated(y - to_blocks(x, factors).mean(-1))

@@ -1,0 +1,55 @@
+"""The arguments of `fit`, and the checks that every kind of data shares."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..errors import SurflowError
+from ..schema.frames import locate, to_numbers
+from ..schema.inspection import Declarations
+
+MIN_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: Declarations
+    ignore: Any
+    given: Any
+    weights: Any
+    validation: Any
+    method: str
+    dequantization: str
+    deadline: float
+    device: str | torch.device
+    progress: bool | None
+
+    def tensor(self, array: np.ndarray) -> torch.Tensor:
+        try:
+            return torch.from_numpy(array).to(self.device)
+        except (RuntimeError, AssertionError) as error:  # PyTorch asserts that it was built for the device
+            raise SurflowError(f"Cannot use the device {self.device!r}: {str(error).splitlines()[0]}") from None
+
+
+def absent(option: Any) -> bool:
+    return option is None or (isinstance(option, list | tuple) and not option)
+
+
+def require_rows(rows: int) -> None:
+    if rows < MIN_ROWS:
+        raise SurflowError(f"The data has too few rows: {rows}, and a fit needs at least {MIN_ROWS}.")
+
+
+def checked_weights(weights: Any, index: pd.Index) -> np.ndarray:
+    if weights is None:
+        return np.ones(len(index))
+    if np.shape(weights) != (len(index),):
+        raise SurflowError(f"The weights have shape {np.shape(weights)}, but the data has {len(index)} rows.")
+    series = pd.Series(np.asarray(weights), index, name=getattr(weights, "name", None) or "weights")
+    values = to_numbers(series)
+    if not (values >= 0).all():
+        raise SurflowError(f"{locate(series, ~(values >= 0))}. A weight must be zero or more.")
+    return values
