@@ -50,9 +50,8 @@ def compare(name, field, training, row, amounts=False):
     )
     report("surflow", members.values, test.values, wet)
     if amounts:
-        print(
-            f"least value {float(members.min())}; dry: {float((members == 0).mean()):.1%}, recorded {float((test == 0).mean()):.1%}"
-        )
+        dry, recorded = (np.mean(x.values == 0) for x in (members, test))
+        print(f"least value {float(members.min())}; dry: {dry:.1%}, recorded {recorded:.1%}")
     shown = {"observed": observed[-1], "member 1": members[0, -1], "member 2": members[1, -1], "truth": test[-1]}
     scale = {"norm": "symlog", "cmap": "Blues"} if amounts else {"cmap": "RdYlBu_r"}
     for (title, image), axes in zip(shown.items(), row, strict=True):

@@ -14,7 +14,11 @@ DEPTH = 0.01  # at the centre of a plume
 
 
 def main(path):
-    scene = xr.DataArray(np.load(path).astype(float), dims=("y", "x", "band"), name="radiance")
+    # One draw of noise within the counts' cells, so that two scores of a pixel differ only by the plume.
+    counts = np.load(path)
+    scene = xr.DataArray(
+        counts + np.random.default_rng(0).uniform(-0.5, 0.5, counts.shape), dims=("y", "x", "band"), name="radiance"
+    )
     train, clean = scene[:100], scene[100:]
     spectra = train.values.reshape(-1, 200)
     target = -spectra.mean(0) * ABSORPTION
@@ -31,7 +35,7 @@ def main(path):
     print(f"the retrieval is reproduced to {float(error):.0e} of its spread")
 
     # A likelihood ratio: how much more probable is each spectrum once a typical plume is taken out of it?
-    ratio = model.log_prob(test * np.exp(0.6 * DEPTH * ABSORPTION), seed=0) - model.log_prob(test, seed=0)
+    ratio = model.log_prob(test * np.exp(0.6 * DEPTH * ABSORPTION)) - model.log_prob(test)
     maps = {"synthetic plumes": plume, "matched filter": retrieved.values, "likelihood ratio": ratio.values}
     for (name, values), axes in zip(maps.items(), panels(1, 3, size=3)[0], strict=True):
         if values is not plume:

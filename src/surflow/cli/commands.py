@@ -156,7 +156,7 @@ def fit(
             patch=patch,
             operator=parse_operators(operators or ()),
             observed=observed,
-            prior=prior and open_model(prior),
+            prior=open_model(prior) if prior else None,
             time_limit=time_limit,
             seed=seed,
         )

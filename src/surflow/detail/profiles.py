@@ -10,7 +10,7 @@ from ..features import Features
 from ..flow import Flow
 from ..spaces import Interval, Real
 from ..training import Rows, Task
-from .raster import Known
+from .raster import Known, pooled
 
 MAX_VALUES, ROWS_AT_ONCE = 2**23, 2**13
 
@@ -81,7 +81,7 @@ class Profiles(nn.Module):
         guides, whole = self._places(known)
         chosen = whole.nonzero()[:, 0]
         chosen = chosen[torch.randperm(len(chosen))[: MAX_VALUES // self.size]]
-        held = nn.functional.adaptive_avg_pool2d(held, result.shape[2:]).flatten()[chosen] > 0.5
+        held = pooled(held, result).flatten()[chosen] > 0.5
         result, guides = result.movedim(1, -1).flatten(0, 2)[chosen], guides[chosen]
         if not 0 < held.sum() < len(held) - 10:
             raise SurflowError(

@@ -26,6 +26,11 @@ class Known(NamedTuple):
     site: Tensor  # fixed features of each place, on a grid of any fineness
 
 
+def pooled(x: Tensor, like: Tensor) -> Tensor:
+    """Means over the cells of another map's grid."""
+    return adaptive_avg_pool2d(x, (like.shape[2], like.shape[3]))
+
+
 class Raster(nn.Module):
     """Each cell's result, given the results before it and the guide all around it.
 
@@ -44,7 +49,7 @@ class Raster(nn.Module):
 
     def _canvas(self, result: Tensor, known: Known) -> Tensor:
         """(maps, height, width, layers): the results, guide, share and site, inside a margin of gaps."""
-        site = adaptive_avg_pool2d(known.site, known.guide.shape[2:])
+        site = pooled(known.site, result)
         layers = [
             part.expand(len(result), -1, *result.shape[2:]) for part in (result, known.guide, known.share, site)
         ]
@@ -106,7 +111,7 @@ class Raster(nn.Module):
             canvas = self._canvas(result, known)
             cells = self._free(canvas)
             cells = cells[torch.randperm(len(cells))[: MAX_ROWS // len(examples)]]
-            held = pad(adaptive_avg_pool2d(held, result.shape[2:]), [REACH] * 4).flatten()[cells] > 0.5
+            held = pad(pooled(held, result), [REACH] * 4).flatten()[cells] > 0.5
             found.append((*self._rows(canvas, cells)[0], held))
         number, features, allowed, held = (torch.cat(part) for part in zip(*found, strict=True))
         if not 0 < held.sum() < len(held) - 10:

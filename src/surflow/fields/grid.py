@@ -129,7 +129,7 @@ class Grid:
         )
 
     def tiles(self, x: Any) -> Any:
-        """From (rows, layers, *event) to (rows × tiles, layers, *observation), without what is left at the edges."""
+        """From (rows, layers, *event) to (rows × tiles, layers, *observation), without the edges' remainder."""
         n = len(self.patch)
         if not n:
             return x
@@ -167,13 +167,12 @@ class Grid:
         """Map (rows, variables, *event) to (rows, *sizes): lazily and chunk by chunk, if Dask holds the arrays."""
         whole = dict.fromkeys(self.dims, -1)
         arrays = [array if array.chunks is None else array.chunk(whole) for array in arrays]
+        # Outputs get names of their own for now, since an input of the same name may have another length.
         result = xr.apply_ufunc(
             _Chunkwise(function, len(self.dims), tuple(sizes.values()), seed),
             *arrays,
             input_core_dims=[self.dims] * len(arrays),
-            output_core_dims=[
-                [f"{dim} out" for dim in sizes]
-            ],  # they may share a name with an input of another length
+            output_core_dims=[[f"{dim} out" for dim in sizes]],
             dask="parallelized",
             output_dtypes=[float],
             dask_gufunc_kwargs={"output_sizes": {f"{dim} out": size for dim, size in sizes.items()}},

@@ -29,7 +29,7 @@ def as_rows(grid: Grid, x: np.ndarray, images: bool, variables: Any = None) -> A
     """(observations, variables, *shape) as the inner model takes them."""
     if images:
         return x.reshape(len(x), x[:1, ..., 0, 0].size, *x.shape[-2:])
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for variable, values in zip(variables or (*grid.variables, *grid.given), x.swapaxes(0, 1), strict=True):
         columns |= dict(zip(column_names(grid, variable), values.reshape(len(x), -1).T, strict=False))
     return pd.DataFrame(columns)

@@ -249,11 +249,10 @@ def _guess(observed: xr.DataArray, dims: list[str], operator: Chain) -> tuple[xr
     amounts = bool(maps and not retrievals and y.min() == 0)
     x = x + (operator.step or 0) * (torch.rand_like(x) - 0.5) * ~((x == 0) & amounts)
     for step in reversed(operator.linear):
-        x = (
-            _spread(x, step)
-            if isinstance(step, Linear)
-            else _smooth(x, (step.factors if maps[1:] else (1, step.factors[1])), amounts)
-        )  # type: ignore[attr-defined]
+        if isinstance(step, Linear):
+            x = _spread(x, step)
+        elif isinstance(step, Coarsen):
+            x = _smooth(x, step.factors if maps[1:] else (1, step.factors[1]), amounts)
     event = [level] * bool(level) + maps
     shape = [*y.shape[: len(rows)], *x.shape[1:2] * bool(level), *x.shape[4 - len(maps) :]]
     coords = {name: c.variable for name, c in y.coords.items() if set(c.dims) <= set(rows)} | refined_coords(
