@@ -11,7 +11,7 @@ from PIL import Image
 
 import surflow as sf
 from surflow import spaces
-from surflow.pictures import as_grid
+from surflow.io.pictures import as_grid
 from surflow.recipes.images import FLOW_PLUS_PLUS, REAL_NVP, Design, coupling_flow
 
 PICTURES = Path(__file__).parents[1] / "docs/pictures"

@@ -12,7 +12,8 @@ from common import in_new_process, peak_megabytes, race, row, run, timed, train_
 import surflow as sf
 from surflow.kernels.cells import log_cell_mass
 from surflow.kernels.dispatch import twins_only
-from surflow.training import Settings, Trainer
+from surflow.training import Settings
+from surflow.training.trainer import Trainer
 
 SECONDS = 60
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import surflow as sf
-from surflow.cli import demo
+from surflow.cli import tour
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_users_text_stays_text(run, rng):
 
 
 def test_the_demo_finds_the_impossible_wind(run, monkeypatch):
-    monkeypatch.setattr(demo, "SECONDS", 6)
+    monkeypatch.setattr(tour, "SECONDS", 6)
     printed = run("demo folder").out
     assert any("wind_speed" in line and "1048.36" in line for line in printed.splitlines())
     assert np.isfinite(sf.load("folder/weather.surflow").log_prob(pd.read_csv("folder/samples.csv"))).all()

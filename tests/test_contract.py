@@ -190,7 +190,7 @@ def test_every_registered_class_has_an_example(model, rng):
     examples += [[space, part()] for space, part in [*LAYERS.values(), *DENSITIES.values()]] + list(SPLITS.values())
     assert set().union(*(classes_in(describe(example)) for example in examples)) == {
         name for name in REGISTRY if not name.startswith(("tests.", "fields.", "operators."))
-    }
+    } - {"Ledger", "Term", "LearningCurve"}  # the record of a training, which test_modelfile.py checks
 
 
 @every_flow
@@ -220,14 +220,16 @@ def test_the_mass_is_one_and_samples_follow_it(name, state):
 def test_the_term_is_the_log_determinant_far_into_the_tails(name, state):
     flow, context = make(name, state)
     flow = flow.double()
-    distances = [1, 10, 100, 1e6] if flow.space == PLANE else [1, 3, 9]
-    if ("affine" in name or "logit" in name) and "marginal" not in name:
-        distances = distances[:3]  # a shift that grows with the input leaves no digits for autodiff's determinant
-    for distance in distances:
+    for distance in [1, 10, 100, 1e6] if flow.space == PLANE else [1, 3, 9]:
         for sign in (1, -1):
             x = from_line(flow.space, sign * distance * torch.tensor([1.0, -0.7], dtype=torch.float64))[0]
-            jacobian = torch.autograd.functional.jacobian(lambda x: flow.encode(x, context)[0], x)
-            assert flow.encode(x, context)[1].item() == pytest.approx(jacobian.slogdet()[1].item(), abs=1e-5)
+            z, expected = x, 0
+            for layer in flow.layers:  # one by one, since far out the determinant of a product has no digits left
+                jacobian = torch.autograd.functional.jacobian(lambda z, layer=layer: layer.encode(z, context)[0], z)
+                z, expected = layer.encode(z, context)[0], expected + jacobian.slogdet()[1].item()
+            term = flow.encode(x, context)[1].item()
+            # Autodiff gives a derivative and not its log, so under the least float64 it can only say that much.
+            assert -np.inf < term < -708 if expected == -np.inf else term == pytest.approx(expected, abs=1e-5)
 
 
 @every_flow

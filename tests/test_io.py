@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from surflow import SurflowError, SurflowWarning
-from surflow.io import read_table
+from surflow.io.tables import TableFile
 
 CLEAN = "site,temp,n\nNone,1.5,3\nhill,,4\nhill,-2.25,5\n"
 WANTED = pd.DataFrame({"site": ["None", "hill", "hill"], "temp": [1.5, None, -2.25], "n": [3, 4, 5]})
@@ -24,7 +24,7 @@ SPELLINGS = {
 
 def read(tmp_path, text, name="table.csv"):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_table(tmp_path / name).reset_index(drop=True)
+    return TableFile(tmp_path / name).whole().reset_index(drop=True)
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

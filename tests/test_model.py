@@ -158,7 +158,7 @@ def test_constants_and_copies_add_nothing_and_are_rebuilt(rng):
     assert model.log_prob(wide).mean() == pytest.approx(sf.fit(x).log_prob(x).mean(), abs=0.05)
     samples = model.sample(50, seed=0)
     np.testing.assert_allclose(samples["fahrenheit"], 1.8 * samples["celsius"] + 32)
-    assert "differs from that in 300" in model.ledger(wide.assign(fahrenheit=0.0)).notes[-1]
+    assert "300 values unlike the column" in model.ledger(wide.assign(fahrenheit=0.0)).notes[-1]
 
 
 def test_a_row_of_weight_two_starts_the_model_as_that_row_twice(records, fresh_records):

@@ -108,7 +108,8 @@ def test_rain_stays_positive_dry_blocks_stay_dry_and_weighted_means_are_kept(mon
     assert members.min() == 0 and ((block_means(members, 3) == 0) == (observed == 0).values).all()
     assert (members == 0).mean() == pytest.approx(np.mean(test.values == 0), abs=0.06)
     assert (model.ledger(test).measure, model.log_prob(test).shape) == ("mixed", (20, 2, 2))
-    assert model.log_prob(test - 1).max() == -np.inf
+    negative = (test - 1).coarsen(lat=6, lon=6).min() < 0
+    np.testing.assert_array_equal(np.isneginf(model.log_prob(test - 1)), negative)
     monkeypatch.setattr(detail, "STEPS", 10)
     rounded = sf.fit(train.round(1), operator=Coarsen(2)).ledger(test.round(1), k=4)
     assert (rounded.status, rounded.measure, rounded.lattice) == ("bound", "mass", "step 0.1")

@@ -61,8 +61,9 @@ def test_network_kernel_matches_its_twin(seed, rows, depth, inputs):
     sizes = inputs, 32, depth, 16 * (1 + seed % 3)
     weights = torch.randn(3, sum(a * b for a, b in networks.layer_shapes(sizes))) / 4
     features, visible = torch.randn(rows, inputs + 2), torch.tensor([0, inputs // 2, inputs])
-    found = value_and_gradient(networks.run_networks, weights, features, visible, sizes)
-    wanted = value_and_gradient(networks.run_networks, weights.double(), features.double(), visible, sizes)
+    chosen = torch.randint(inputs + 2, (3, inputs * (seed % 2)), dtype=torch.int32)
+    found = value_and_gradient(networks.run_networks, weights, features, visible, chosen, sizes)
+    wanted = value_and_gradient(networks.run_networks, weights.double(), features.double(), visible, chosen, sizes)
     assert type(found[0].grad_fn).__name__ == "_FusedBackward"
     for one, other in zip(found, wanted, strict=True):
         torch.testing.assert_close(one.double(), other, atol=1e-5 * other.abs().max().item(), rtol=0)
@@ -74,7 +75,9 @@ def test_results_do_not_depend_on_the_number_of_threads():
     features, edges = torch.randn(700, 9), torch.tensor([0.0, 1, 1]).view(1, 3, 1, 1).expand(5, 3, 2, 700)
 
     def score(weights):
-        outputs = networks.run_networks(weights, features, torch.arange(5) * 2, sizes)
+        outputs = networks.run_networks(
+            weights, features, torch.arange(5) * 2, torch.empty(5, 0, dtype=torch.int32), sizes
+        )
         return cells.log_cell_mass(outputs.unflatten(1, (3, -1)), edges)
 
     for threads in (1, 2, before):

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import densities, layers, maps, nets, operators, spaces, splits, testing
+    from . import densities, layers, maps, nets, operators, plots, spaces, splits, testing
+    from .approximation import Normalizer, approximate
     from .columns import Column
     from .comparison import Comparison, compare
     from .core import Density, Layer
@@ -13,11 +14,12 @@ if TYPE_CHECKING:
     from .fitting.inspection import inspect
     from .flow import Flow
     from .information import Estimate, entropy, kl_divergence, mutual_information, total_correlation
-    from .learning import Normalizer, approximate, train
+    from .learning import train
     from .ledger import Ledger
     from .models import Model, load
     from .quality import Copies, TwoSampleTest, find_copies, two_sample_test
     from .registry import register
+    from .report.page import Report
     from .schema.inspection import Schema
 
 __version__ = "0.1.0"
@@ -32,6 +34,7 @@ __all__ = [
     "Ledger",
     "Model",
     "Normalizer",
+    "Report",
     "Schema",
     "SurflowError",
     "SurflowWarning",
@@ -50,6 +53,7 @@ __all__ = [
     "mutual_information",
     "nets",
     "operators",
+    "plots",
     "register",
     "spaces",
     "splits",
@@ -69,8 +73,10 @@ _HOMES = {
     "fitting": ["fit"],
     "flow": ["Flow"],
     "information": ["Estimate", "entropy", "kl_divergence", "mutual_information", "total_correlation"],
-    "learning": ["Normalizer", "approximate", "train"],
+    "learning": ["train"],
+    "approximation": ["Normalizer", "approximate"],
     "registry": ["register"],
+    "report.page": ["Report"],
     "ledger": ["Ledger"],
     "models": ["Model", "load"],
     "schema.inspection": ["Schema"],

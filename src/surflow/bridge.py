@@ -114,7 +114,7 @@ class Bridge(Density):
 
     def build(self, space: Space, context: Space | None) -> None:
         build_once(self.marginals, space, context)
-        self.size, self.context = space.size, context
+        self.size, self.context, self.rows_at_once = space.size, context, self.marginals.rows_at_once
         if noisy := self.marginals.noisy:
             shaped = sum(not self.marginals.plain[j] for j in noisy)
             self.scheme = "uniform" if self.noise is None else "variational"

@@ -82,6 +82,7 @@ class Density(nn.Module):
     pathwise = True  # whether samples are differentiable by the parameters and the context
     scheme: str | None = None  # as for a layer
     passes = 1  # through its network, for one score
+    rows_at_once: int | None = None  # where the size of an observation is no guide to that
 
     def build(self, space: Space, context: Space | None) -> None:
         """Make the parameters, or refuse a space that is not this density's support."""
@@ -180,6 +181,18 @@ def without_repeats(
 def require_count(name: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise SurflowError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def usable_device(name: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (
+        RuntimeError,
+        AssertionError,
+        ImportError,
+        TypeError,
+    ) as error:  # each kind of device fails in its own way
+        raise SurflowError(f"Cannot use the device {name!r}: {str(error).splitlines()[0][:200]}") from None
 
 
 @contextmanager

@@ -251,7 +251,8 @@ class Flow(Density):
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """Rows and their contexts, in pieces small enough to draw k times each, or else one by one."""
         x, context = self._rows(x, context)
-        size = max(1, (values or CHUNK_VALUES) // (self._draws(k) * self.space.size * self.branches))
+        rows = self.base.rows_at_once or (values or CHUNK_VALUES) // self.space.size
+        size = max(1, rows // (self._draws(k) * self.branches))
         pieces = (self.space.cast(piece, self._like.dtype) for piece in x.split(size))
         return zip(pieces, repeat(None) if context is None else context.split(size), strict=False)
 

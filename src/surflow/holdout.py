@@ -1,5 +1,7 @@
 """Choosing the rows on which training is judged."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -26,13 +28,26 @@ def hold_out_groups(groups: pd.Series, rng: np.random.Generator, share: float | 
     """Which rows are held out, if equal values stay together and neighbouring ones form blocks."""
     if share is not None and not 0 < share < 1:
         raise SurflowError(f"The validation share must lie between 0 and 1, not {share}.")
-    if groups.isna().any():
-        raise SurflowError(f"The validation column {groups.name!r} has gaps, so some rows are in no group.")
-    times = parse_times(groups) if groups.dtype.kind == "O" else None
-    ranks, values = pd.factorize(groups if times is None else times, sort=True)
+    ranks, values = pd.factorize(_keys(groups), sort=True)
     if len(values) < 2:
         raise SurflowError(f"The validation column {groups.name!r} has one value, so no group can be held out.")
     blocks = ranks * min(BLOCKS, len(values)) // len(values)
     order = rng.permutation(blocks.max() + 1)
     held = np.cumsum(np.bincount(blocks)[order])[:-1] / len(groups)
     return np.isin(blocks, order[: 1 + np.abs(held - (share or default_share(len(groups)))).argmin()])
+
+
+def in_held_groups(groups: pd.Series, held: np.ndarray) -> Callable[[pd.Series], np.ndarray]:
+    """Tells which other rows of the table lie in the groups that a sample's mask holds out."""
+    keys, first = np.unique(_keys(groups), return_index=True)
+    return lambda others: held[first][np.searchsorted(keys, _keys(others)).clip(max=len(keys) - 1)]
+
+
+def _keys(groups: pd.Series) -> np.ndarray:
+    if groups.isna().any():
+        raise SurflowError(f"The validation column {groups.name!r} has gaps, so some rows are in no group.")
+    times = parse_times(groups) if groups.dtype.kind == "O" else groups if groups.dtype.kind == "M" else None
+    if times is not None:
+        return pd.to_datetime(times, utc=True).dt.tz_localize(None).to_numpy()
+    keys = groups.to_numpy()
+    return keys.astype(str) if keys.dtype == object else keys

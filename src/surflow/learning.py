@@ -1,9 +1,9 @@
-"""Training a hand-built flow: on data, or towards an unnormalised log-density."""
+"""Training a hand-built flow: by maximum likelihood, stopped on held-out rows."""
 
 import math
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,12 @@ import torch
 from torch import Tensor
 
 from .accounting import draw_up
-from .choices import choice_gradient, noting_choices
 from .core import require_count, seeded
 from .errors import SurflowError
-from .flow import CHUNK_VALUES, Flow
+from .flow import Flow
 from .holdout import default_share, hold_out_rows
-from .importance import piece_sizes, weigh
 from .ledger import Ledger
-from .training import MAX_GRADIENT, WARM_UP, Rows, Settings, Task, deadline_after, optimize, progress_bar
+from .training import Rows, Settings, Task, now, optimize, running
 
 INITIAL_VALUES, INITIAL_ROWS = 2**20, 256  # `initialize` sees so many values, and at least so many rows
 
@@ -42,7 +40,8 @@ def train(
 ) -> Ledger:
     """Maximise the flow's score, and leave it in its best state on held-out rows. Returns their ledger.
 
-    Training ends when they stop gaining, or after `steps` or `time_limit` seconds; with neither, 10,000 steps.
+    Training ends when they stop gaining, on Ctrl-C, or after `steps` or `time_limit` seconds; with neither, 10,000
+    steps.
 
     Args:
         x, context, weights: one entry for each row.
@@ -51,57 +50,77 @@ def train(
         augment: applied afresh to each batch of rows, and once to the held-out ones.
         k: importance samples for each row, for a flow that gives a bound.
     """
-    deadline = deadline_after(time_limit)
     for name, count in {"k": k, "steps": 1 if steps is None else steps, "batch_size": batch_size}.items():
         require_count(name, count, 1)
     if not 0 < learning_rate < math.inf:
         raise SurflowError(f"The learning rate must be a positive number, not {learning_rate!r}.")
-    vary = augment or (lambda rows: rows)
-    with seeded(seed), progress_bar(progress) as report, torch.enable_grad():
-        rows = _rows(flow, x, context, weights)
-        if augment is None:
-            flow.space.require_members(rows.tensors[0])
-        rows, held_out = _divided(flow, rows, validation)
-        held_out = Rows((vary(held_out.tensors[0]), *held_out.tensors[1:]), held_out.weights)
-        judged = held_out.tensors[0], None if context is None else held_out.tensors[1]
-        if initialize:
-            some = torch.randperm(len(rows.weights))[: max(INITIAL_ROWS, INITIAL_VALUES // flow.space.size)]
-            given = None if context is None else rows.tensors[1][some]
-            flow.initialize(vary(rows.tensors[0][some]), given, rows.weights[some])
+    with running(time_limit, progress) as run, seeded(seed), torch.enable_grad():
+        settings = Settings(
+            batch_size, learning_rate, 0.0, steps or (math.inf if time_limit else 10_000), run.deadline
+        )
+        return train_rows(flow, x, context, weights, validation, settings, initialize, augment, k)
 
-        def score(flow: Flow, parts: None, x: Tensor, context: Tensor | None = None) -> Tensor:
-            if torch.is_grad_enabled():
-                return _objective(flow, vary(x), context, k)[None]
-            return held_out_score(flow, x, context, k)
 
-        if deadline < math.inf:
-            deadline -= min(3 * seconds_to_score(flow, *judged, k), (deadline - time.monotonic()) / 2)
-        if any(parameter.requires_grad for parameter in flow.parameters()):
-            settings = Settings(
-                batch_size, learning_rate, 0.0, steps or (math.inf if time_limit else 10_000), deadline
-            )
-            optimize([Task(flow, score, rows, held_out)], settings, report)
-        with torch.no_grad():
-            return draw_up(flow, *judged, 1 if flow.status == "exact" else k)
+def train_rows(
+    flow: Flow,
+    x: Any,
+    context: Any,
+    weights: Any,
+    validation: Any,
+    settings: Settings,
+    initialize: bool = True,
+    augment: Callable[[Tensor], Tensor] | None = None,
+    k: int = 1,
+) -> Ledger:
+    """`train`, within a run that has begun."""
+    rows = _rows(flow, x, context, weights)
+    if augment is None:
+        flow.space.require_members(rows.tensors[0])
+    rows, held_out = _divided(flow, rows, validation)
+    held_out = Rows((_varied(augment, held_out.tensors[0]), *held_out.tensors[1:]), held_out.weights)
+    judged = held_out.tensors[0], None if context is None else held_out.tensors[1]
+    if initialize:
+        some = rows.subset(torch.randperm(len(rows))[: max(INITIAL_ROWS, INITIAL_VALUES // flow.space.size)])
+        flow.initialize(
+            _varied(augment, some.tensors[0]), None if context is None else some.tensors[1], some.weights
+        )
+    if any(parameter.requires_grad for parameter in flow.parameters()):
+        deadline = in_time_to_score(settings.deadline, 3, flow, *judged, k)
+        optimize([Task(flow, partial(_score, augment, k), rows, held_out)], replace(settings, deadline=deadline))
+    with torch.no_grad():
+        return draw_up(flow, *judged, 1 if flow.status == "exact" else k)
 
 
 @torch.no_grad()
-def seconds_to_score(flow: Flow, x: Tensor, context: Tensor | None = None, k: int = 1) -> float:
-    """An estimate for all these rows. The first run is not counted, since it may compile kernels."""
-    for rows in (1, min(len(x), max(2, 20_000 // (k * flow.space.size)))):
-        start = time.monotonic()
+def in_time_to_score(
+    deadline: float, times: int, flow: Flow, x: Tensor, context: Tensor | None, k: int = 1
+) -> float:
+    """An earlier deadline, which leaves the time to score these rows so many times, or half of all that is left."""
+    if deadline == math.inf:
+        return deadline
+    # The first run is not counted, since it may compile kernels. It also shows what any call costs.
+    seconds, most = [], min(len(x), max(2, 20_000 // (k * flow.space.size)))
+    for rows in (1, 1, most):
+        start = now()
         flow.log_prob(x[:rows], None if context is None else context[:rows], k=k, seed=0)
-    return (time.monotonic() - start) * len(x) / rows
+        seconds.append(now() - start)
+    once = seconds[2] + max(seconds[2] - seconds[1], seconds[2] / 10) * (len(x) / most - 1)
+    return deadline - min(times * once, (deadline - now()) / 2)
+
+
+def _varied(augment: Callable[[Tensor], Tensor] | None, x: Tensor) -> Tensor:
+    return x if augment is None else augment(x)
+
+
+def _score(augment: Any, k: int, flow: Flow, parts: None, x: Tensor, context: Tensor | None = None) -> Tensor:
+    if torch.is_grad_enabled():
+        return _objective(flow, _varied(augment, x), context, k)[None]
+    with seeded(0):  # the same noise every time, so that two states of a flow differ by less of it
+        return torch.cat([_objective(flow, *chunk, k) for chunk in flow.chunks(x, context, k)])[None]
 
 
 def _objective(flow: Flow, x: Tensor, context: Tensor | None, k: int) -> Tensor:
     return flow.objective(x, context) if k == 1 else flow.log_prob(x, context, k=k)
-
-
-def held_out_score(flow: Flow, x: Tensor, context: Tensor | None, k: int = 1) -> Tensor:
-    """With the same noise every time, so that two states of a flow differ by less of it."""
-    with seeded(0):
-        return torch.cat([_objective(flow, *chunk, k) for chunk in flow.chunks(x, context, k)])[None]
 
 
 def _rows(flow: Flow, x: Any, context: Any, weights: Any = None) -> Rows:
@@ -125,80 +144,3 @@ def _divided(flow: Flow, rows: Rows, validation: Any) -> tuple[Rows, Rows]:
     n, rng = len(rows.weights), np.random.default_rng(int(torch.randint(2**62, ())))
     held = torch.from_numpy(hold_out_rows(n, default_share(n) if validation is None else validation, rng))
     return rows.subset(~held), rows.subset(held)
-
-
-@dataclass(frozen=True)
-class Normalizer:
-    """The log of a target's integral, estimated by importance sampling from a flow.
-
-    Attributes:
-        lower_bound: the mean log weight. The gap up to `value` estimates KL(flow‖target).
-        effective_share: of the samples. If it is small the flow fits poorly, and the standard error is too low.
-            A mode that the flow misses altogether shows in none of these figures.
-    """
-
-    value: float
-    standard_error: float
-    lower_bound: float
-    effective_share: float
-
-    def __float__(self) -> float:
-        return self.value
-
-
-def approximate(
-    flow: Flow,
-    log_density: Callable[[Tensor], Tensor],
-    *,
-    steps: int = 3000,
-    batch_size: int = 256,
-    learning_rate: float = 1e-2,
-    anneal: float = 0.5,
-    samples: int = 100_000,
-    seed: int | None = 0,
-) -> Normalizer:
-    """Fit an exact flow to an unnormalised log-density by reverse KL, and estimate the log normaliser.
-
-    Args:
-        log_density: a differentiable function from a batch of observations to one number for each.
-        anneal: the share of the steps over which the target cools from a flat one, so that modes are not missed.
-        samples: for the estimate.
-    """
-    for name, count, least in [("steps", steps, 0), ("batch_size", batch_size, 2), ("samples", samples, 2)]:
-        require_count(name, count, least)
-    if flow.status != "exact" or flow.context is not None:
-        raise SurflowError("Reverse KL needs the density of the flow's own samples: an exact flow with no context.")
-
-    def log_weights(n: int, coldness: float = 1.0) -> Tensor:
-        with noting_choices() as noted:
-            x, log_q = flow.draw(n)
-        if (target := log_density(x)).shape != (n,):
-            raise SurflowError(
-                f"log_density gave the shape {tuple(target.shape)} for {n} observations, not ({n},)."
-            )
-        weights = coldness * target - log_q
-        return weights + choice_gradient(weights[None], sum(noted, torch.zeros_like(weights))[None])
-
-    with seeded(seed), torch.enable_grad():
-        parameters = [parameter for parameter in flow.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.Adam([{"params": parameters}], betas=(0.9, 0.99), fused=True)
-        for step in range(steps if parameters else 0):
-            optimizer.param_groups[0]["lr"] = learning_rate * min(1, (step + 1) / WARM_UP, 2 - 2 * step / steps)
-            loss = -log_weights(batch_size, min(1, 0.01 + step / (anneal * steps)) if anneal else 1).mean()
-            loss.backward()
-            if not (loss + torch.nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT)).isfinite():
-                optimizer.zero_grad()
-                raise SurflowError(
-                    f"At step {step + 1} the loss or its gradient is not finite. The log-density must be finite on "
-                    f"all of {flow.space}; if its support is smaller, build the flow on that."
-                )
-            optimizer.step()
-            optimizer.zero_grad()
-        with torch.no_grad():
-            draws = torch.cat(
-                [log_weights(n) for n in piece_sizes(samples, CHUNK_VALUES // flow.space.size)]
-            ).double()
-    weighed = weigh(draws[None])
-    share = weighed.effective_number.item() / samples
-    error = math.sqrt(max(0, 1 / share - 1) / samples)
-    return Normalizer(weighed.log_sum.item() - math.log(samples), error, draws.mean().item(), share)

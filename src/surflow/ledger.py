@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Group
 
 from .display import grid, plain, render
+from .registry import register
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +23,7 @@ _MEASURES = {
 }
 
 
+@register("Term")
 @dataclass(frozen=True)
 class Term:
     """One layer's or column's mean share of the score, and the same column's score on its own."""
@@ -33,6 +35,7 @@ class Term:
     baseline: float | None = None
 
 
+@register("Ledger")
 @dataclass(frozen=True, repr=False)
 class Ledger:
     """A mean log-likelihood and the terms that add up to it.

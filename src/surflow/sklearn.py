@@ -12,7 +12,7 @@ try:
     from sklearn.utils import check_array, check_random_state
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
-    raise ImportError("surflow.sklearn needs scikit-learn: pip install 'surflow[sklearn]'") from error
+    raise ImportError("surflow.sklearn needs scikit-learn. Run: pip install scikit-learn") from error
 
 from .columns import Column
 from .errors import SurflowError, SurflowWarning

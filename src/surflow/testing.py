@@ -69,7 +69,9 @@ def check_split(split: Split, fine: Space, *, seed: int = 0) -> None:
                     torch.as_tensor(built.log_jacobian(*built.split(row)), dtype=torch.float64),
                 )
     check_layer(layers.Drop(split), fine, seed=seed)
-    check_layer(layers.Draw(split), spaces[0], seed=seed)
+    # A narrow q would give weights of infinite variance, whose mean says nothing.
+    wide = [densities.Normal(scale=2.0) if isinstance(space, Real) else None for space in spaces[1:]]
+    check_layer(layers.Draw(split, wide), spaces[0], seed=seed)
     if len(spaces) == 2 and (built.summed(spaces[1]).count or math.inf) <= MAX_BRANCHES:
         check_layer(layers.Sum(split), spaces[0], seed=seed)
 
@@ -122,7 +124,7 @@ def _check_state(flow: Flow, x: Tensor, context: Tensor | None) -> None:
     else:
         with tempfile.TemporaryDirectory() as folder:
             flow.save(path := Path(folder, "flow.surflow"))
-            others["saving and loading"] = modelfile.load(path)  # type: ignore[assignment]
+            others["saving and loading"] = modelfile.load(path)[0]
     for change, other in others.items():
         _require_close(other.log_prob(x, context, seed=0), scores, f"its scores change with {change}")
 

@@ -1,20 +1,26 @@
-"""The files that commands read and write. Heavy modules are imported on use, as in `commands`."""
+"""The models and data that commands read. Commands import this when they run, since it needs PyTorch."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import surflow
-
 from ..errors import SurflowError
-from ..files import replacing
-from .console import tell
+from ..io.options import Reading
+from ..io.parquet import Parquet, is_parquet
+from ..io.pictures import holds_images, read_arrays
+from ..io.tables import TableFile
+from ..models import ArrayModel, FrameModel, Model, load
+from ..recipes.arrays import SEQUENCE_METHODS
+
+PIECE_VALUES = 2**20
+
+Piece = tuple[Any, dict[str, Any]]  # observations, and any labels as a keyword argument
 
 
-def open_model(path: Path) -> Any:
-    model = surflow.load(path)
-    if not isinstance(model, surflow.Model):
+def open_model(path: Path, device: str = "cpu") -> Any:
+    model = load(path, device=device)
+    if not isinstance(model, Model):
         raise SurflowError(f"{path} holds a hand-built flow, which works on tensors. Open it with surflow.load.")
     return model
 
@@ -23,23 +29,13 @@ def is_netcdf(path: Path) -> bool:
     return path.suffix.lower() in (".nc", ".nc4", ".cdf", ".netcdf")
 
 
-def read_to_fit(
-    path: Path, declared: dict[str, str], variables: Sequence[str], given: Sequence[str] = (), method: str = ""
-) -> tuple[Any, Any]:
-    """The data, and what `fit` takes as `given`."""
-    from ..io import read_table
-    from ..pictures import holds_images, read_arrays
-    from ..recipes.arrays import SEQUENCE_METHODS
+def is_of_fields(model: Model) -> bool:
+    return not isinstance(model, ArrayModel | FrameModel)
 
-    if is_netcdf(path):
-        return _read_field(path, [*variables, *given] if variables else []), given
-    if holds_images(path) or variables or method in SEQUENCE_METHODS:
-        if len(given) > 1 or len(variables) > 1:
-            raise SurflowError("Images and sequences take one --variable, and one set of labels as --given.")
-        return read_arrays(path, variables[0] if variables else None, given[0] if given else None)
-    return read_table(
-        path, [name for name, kind in declared.items() if kind.strip().lower() == "categorical"]
-    ), given
+
+def piece_seed(seed: int, piece: int) -> int:
+    """The first piece has the library's result for the seed, and none repeats another seed's."""
+    return seed + (piece << 32)
 
 
 def _read_field(path: Path, variables: Sequence[str] = ()) -> Any:
@@ -48,104 +44,92 @@ def _read_field(path: Path, variables: Sequence[str] = ()) -> Any:
     return read_netcdf(path, variables)
 
 
-def read_for(
-    models: Sequence[Any], path: Path, variable: str | None = None, given: str | None = None, verbatim: bool = False
-) -> tuple[Any, dict[str, Any]]:
-    """The data as these models take it, and any labels as a keyword argument.
-
-    `verbatim` also keeps the spelling of the columns that they do not read.
-    """
-    from ..io import read_table
-    from ..pictures import read_arrays
-
-    if _kind(models[0]) == "array":
-        rows, labels = read_arrays(path, variable, given)
-        return rows, {"given": labels}
-    if given:
-        raise SurflowError("This model takes what it is given from the data, so it needs no --given.")
-    if _kind(models[0]) == "field":
-        return _read_field(path, [variable])[variable] if variable else _read_field(path), {}
+def read_to_fit(
+    path: Path,
+    reading: Reading,
+    declared: dict[str, str],
+    ignore: Sequence[str],
+    variables: Sequence[str],
+    given: Sequence[str] = (),
+    method: str = "",
+) -> tuple[Any, Any]:
+    """The data, and what `fit` takes as `given`."""
     if is_netcdf(path):
-        raise SurflowError(f"The model was fitted to a table, so it cannot read the NetCDF file {path}.")
-    if variable or path.suffix.lower() == ".npz":
-        return read_arrays(path, variable, None)[0], {}
-    texts = [
-        str(name)
-        for model in models
-        for name, column in model.schema.items()
-        if any(isinstance(label, str) for label in column.labels)
-        or (verbatim and not column.modelled and not column.copy_of)
-    ]
-    return read_table(path, texts, names=list(models[0].schema)), {}
+        return _read_field(path, [*variables, *given] if variables else []), given
+    labelled = [name for name, kind in declared.items() if kind.strip().lower() == "categorical"]
+    table = TableFile(path, reading, [*labelled, *ignore])
+    if is_parquet(path):
+        return Parquet(path, table.tidy), given
+    if holds_images(path) or variables or method in SEQUENCE_METHODS:
+        if len(given) > 1 or len(variables) > 1:
+            raise SurflowError("Images and sequences take one --variable, and one set of labels as --given.")
+        return read_arrays(path, variables[0] if variables else None, given[0] if given else None)
+    return table.whole(), given
 
 
-def read_conditions(model: Any, path: Path | None) -> Any:
-    """What `sample` takes as `given`."""
-    from ..io import read_table
+@dataclass(frozen=True)
+class Input:
+    """A file, as these models take it."""
 
-    if _kind(model) != "array":
-        return None if path is None else read_for([model], path)[0]
-    if path is None:
-        return sorted(model.schema["given"].labels, key=str) if "given" in model.schema else None
-    return read_table(path).to_numpy()
+    models: Sequence[Model]
+    path: Path
+    reading: Reading
+    variable: str | None = None
+    given: str | None = None
 
+    def whole(self) -> Piece:
+        data, labels = self._opened()
+        return data.whole() if isinstance(data, TableFile) else data, labels
 
-def parse_operators(texts: Sequence[str]) -> list[Any] | None:
-    return [_operator(text) for text in texts] or None
+    def pieces(self) -> Iterator[Piece]:
+        """A field is one piece, which Dask divides."""
+        data, labels = self._opened()
+        if isinstance(data, TableFile):
+            yield from ((piece, {}) for piece in data.pieces())
+        elif is_of_fields(self.models[0]) or not data.ndim:
+            yield data, labels
+        else:
+            size = max(1, PIECE_VALUES // max(1, data[:1].size))
+            for start in range(0, len(data) or 1, size):
+                rows = slice(start, start + size)
+                yield data[rows], {key: value if value is None else value[rows] for key, value in labels.items()}
 
-
-def _operator(text: str) -> Any:
-    from .. import operators
-
-    spelled, _, noise = text.lower().replace(" ", "").partition("+noise:")
-    kind, _, settings = spelled.partition(":")
-    try:
-        rows = [[float(number) for number in row.split(",")] for row in settings.split(";")]
-        (first, *others), level = rows[0], float(noise or 0)
-        if kind in ("column", "linear") and len(set(map(len, rows))) == 1:
-            return getattr(operators, kind.title())(rows if rows[1:] else rows[0], level)
-        if kind == "coarsen" and not rows[1:]:
-            sides = [int(side) if side.is_integer() else side for side in rows[0]]
-            return operators.Coarsen(sides if others else sides[0], noise=level)  # type: ignore[arg-type]
-        if kind == "quantize" and not (others or rows[1:]):
-            return operators.Quantize(first, level)
-    except SurflowError:
-        raise
-    except ValueError:
-        pass
-    raise SurflowError(
-        f"Cannot read the operator {text!r}. Use coarsen:FACTOR, column:W1,W2,..., linear:ROW;ROW;... or "
-        "quantize:STEP, and add +noise:SIGMA for noise."
-    )
-
-
-def _kind(model: Any) -> str:
-    from ..models import ArrayModel, FrameModel
-
-    return (
-        "array" if isinstance(model, ArrayModel) else "table" if isinstance(model, FrameModel | None) else "field"
-    )
+    def _opened(self) -> Piece:
+        model, path, variable = self.models[0], self.path, self.variable
+        if isinstance(model, ArrayModel):
+            rows, labels = read_arrays(path, variable, self.given)
+            return rows, {"given": labels}
+        if self.given:
+            raise SurflowError("This model takes what it is given from the data, so it needs no --given.")
+        if is_of_fields(model):
+            return _read_field(path, [variable])[variable] if variable else _read_field(path), {}
+        if is_netcdf(path):
+            raise SurflowError(f"The model was fitted to a table, so it cannot read the NetCDF file {path}.")
+        if variable or path.suffix.lower() == ".npz":
+            return read_arrays(path, variable, None)[0], {}
+        columns = [column for model in self.models for column in model.schema.values()]
+        numeric = {c.name for c in columns if (c.modelled or c.copy_of) and str not in map(type, c.labels)}
+        texts = [str(column.name) for column in columns if column.name not in numeric]
+        return TableFile(path, self.reading, texts, list(model.schema)), {}
 
 
-def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise SurflowError(f"{output} is also an input. Choose another name for the output.")
+def sample_calls(model: Any, n: int, path: Path | None, reading: Reading) -> tuple[Iterator[tuple[int, Any]], int]:
+    """The sizes and conditions of calls of `sample` that each fit in memory, and the fewest rows they give."""
+    given: Any = None
+    if isinstance(model, ArrayModel) and path:
+        given = TableFile(path, reading).whole().to_numpy()
+    elif isinstance(model, ArrayModel):
+        given = sorted(model.schema["given"].labels, key=str) if "given" in model.schema else None
+    if is_of_fields(model):
+        return iter([(n, Input([model], path, reading).whole()[0] if path else None)]), n
+    size = max(1, PIECE_VALUES // model._flow.space.size)
+    tables = (piece for piece, _ in Input([model], path, reading).pieces()) if path and given is None else [given]
 
+    def calls() -> Iterator[tuple[int, Any]]:
+        for table in tables:
+            step = max(1, size // max(n, 1))
+            for start in [0] if table is None else range(0, len(table), step):
+                rows = None if table is None else getattr(table, "iloc", table)[start : start + step]
+                yield from ((min(size, n - done), rows) for done in range(0, max(n, 1), size))
 
-@contextmanager
-def writing(output: Path, *inputs: Path | None, like: Any = None) -> Iterator[Any]:
-    """A function that writes a table, or data like a model's. A bad path or format is refused before any work."""
-    from ..io import table_writer
-    from ..pictures import array_writer
-
-    refuse_overwriting(output, *inputs)
-    write: Any
-    if _kind(like) != "field":
-        write = array_writer(output) if _kind(like) == "array" else table_writer(output)
-    elif is_netcdf(output):
-        from ..fields.netcdf import write_netcdf as write
-    else:
-        raise SurflowError(f"Cannot write {output}: a field's results keep their coordinates, so name it .nc.")
-    with replacing(output) as draft:
-        yield lambda result: write(result, draft)
-    tell(f"Wrote {output}.")
+    return calls(), n * (1 if given is None else len(given))

@@ -1,7 +1,6 @@
 """p(fine field) = p(observation) p(detail given the observation)."""
 
 import math
-import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from ..operators import Chain, Coarsen, Linear
-from ..training import Progress, Settings, optimize
+from ..training import Settings, optimize, within
 from .profiles import Profiles
 from .raster import Known, Raster
 from .rules import InCell, Rule
@@ -147,13 +146,13 @@ class Factorised(nn.Module):
             mean = self.clean(place.mean, place.weights)
             yield self._piece(self.readout, y, self.recorded(y + mean) - mean, place)
 
-    def fit(self, batches: list[tuple[Tensor, Place, Tensor]], deadline: float, progress: Progress | None) -> None:
+    def fit(self, batches: list[tuple[Tensor, Place, Tensor]], deadline: float, name: str) -> None:
         """Train on batches of fields, each with its places and a mask of those that are held out."""
         parts = list(
             zip(*(self._pieces(self.observed_part(x, place), place) for x, place, _ in batches), strict=True)
         )
         for done, pieces in enumerate(parts):
-            share = time.monotonic() + (deadline - time.monotonic()) / (len(parts) - done)
+            share = within(deadline, 1 / (len(parts) - done))
             examples = [
                 (result, known, held.repeat_interleave(len(result) // len(held), 0))
                 for (_, result, known), (_, _, held) in zip(pieces, batches, strict=True)
@@ -161,6 +160,5 @@ class Factorised(nn.Module):
             with torch.no_grad():
                 task = pieces[0][0].task(examples)
             size = min(512, max(32, len(task.rows.weights) // 16))
-            optimize([task], Settings(size, 4e-3, 0.05, STEPS if deadline == math.inf else math.inf, share))
-            if progress:
-                progress((done + 1) / len(parts), math.nan)
+            steps = STEPS if deadline == math.inf else math.inf
+            optimize([task], Settings(size, 4e-3, 0.05, steps, share, name=f"{name}, part {done + 1}"))

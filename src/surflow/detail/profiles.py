@@ -92,6 +92,8 @@ class Profiles(nn.Module):
             self.given.initialize(guides[~held], None)
         rows = Rows(tuple(tensor.float() for tensor in self._rows(result, guides)), torch.ones_like(guides[:, 0]))
         self.flow.initialize(*rows.subset(~held).tensors)
-        return Task(
-            self.flow, lambda flow, _, *rows: flow.log_prob(*rows)[None], rows.subset(~held), rows.subset(held)
-        )
+        return Task(self.flow, _score, rows.subset(~held), rows.subset(held))
+
+
+def _score(flow: Flow, parts: None, x: Tensor, context: Tensor | None = None) -> Tensor:
+    return flow.log_prob(x, context)[None]

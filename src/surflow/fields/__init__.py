@@ -1,10 +1,7 @@
 """Models of xarray objects. Importing this registers their classes for `load`."""
 
-from importlib.util import find_spec
+from ..extras import require_extra
 
-from ..errors import SurflowError
+require_extra("fields")
 
-if not all(map(find_spec, ["xarray", "netCDF4", "dask"])):
-    raise SurflowError("Fields need xarray, netCDF4 and Dask: pip install 'surflow[fields]'")
-
-from . import observed, tabular  # noqa: F401
+from . import observed, tabular  # noqa: E402, F401

@@ -1,12 +1,12 @@
 """A field with an observation operator: its likelihood in two parts, and ensembles from observations."""
 
 import math
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 from torch import Tensor, nn
@@ -16,15 +16,19 @@ from ..columns import ColumnInfo
 from ..core import Account, Precise, require_count, seeded
 from ..detail.field import Factorised, Place
 from ..detail.raster import SITE_FEATURES
-from ..errors import SurflowError, SurflowWarning
+from ..errors import SurflowError
 from ..importance import merged, weigh
 from ..ledger import Ledger
-from ..operators import Chain, Column
+from ..operators import Chain
 from ..registry import register
+from ..report import Exhibits, culprits
 from ..schema.inspection import Schema
 from .base import FieldModel
-from .grid import Grid, Variable
+from .exhibits import as_maps, place_of, rows_at
+from .grid import Grid
+from .resolution import coarse_coords, coarse_grid, refined_coords, trimmed
 
+SHOWN_VALUES, SHOWN_MEMBERS = 2**16, 9
 NOT_IDENTIFIED = (
     "The detail is not identified by these observations: any fine model with the same observations scores alike. "
     "It comes from the prior, so reconstructions are only as good as that."
@@ -47,7 +51,8 @@ class Places(Precise):
 
 @register("fields.Observed")
 class Observed(FieldModel):
-    """
+    """A fine field's density as that of its observation times that of the detail.
+
     Args:
         fine: the fine field's grid. Its first event dimension holds the levels, if the operator has a retrieval.
         amounts: whether the field is never negative and has exact zeros.
@@ -71,7 +76,7 @@ class Observed(FieldModel):
         self._fine, self._operator, self._column, self._amounts = fine, operator, column, amounts
         self._map_dims = fine.dims[bool(operator.retrievals) or len(fine.dims) == 3 :]
         self._window = dict(zip(self._map_dims, operator.factors[2 - len(self._map_dims) :], strict=True))
-        self._coarse = self._coarse_grid()
+        self._coarse = coarse_grid(fine, operator, self._window)
         seen = ColumnInfo(column.name, "rounded" if operator.step else "continuous", operator.step, 0.0)
         seen = replace(seen, atoms=(0.0,) * (amounts and not operator.noise), evidence="The operator's output.")
         super().__init__(Schema([seen if unidentified else column]), self._coarse if unidentified else fine)
@@ -81,26 +86,6 @@ class Observed(FieldModel):
             Factorised(operator, self._levels, bool(self._map_dims), amounts) for _ in range(1 + local)
         )
         self.register_buffer("_like", torch.empty(0), persistent=False)
-
-    def _coarse_grid(self) -> Grid:
-        fine, (variable,), retrievals = self._fine, self._fine.variables, self._operator.retrievals
-        sizes = {dim: size // self._window.get(dim, 1) for dim, size in zip(fine.dims, fine.shape, strict=True)}
-        if retrievals:
-            sizes = {dim: sizes[dim] for dim in self._map_dims}
-            sizes = {"retrieval": len(retrievals[-1].matrix)} | sizes if retrievals[-1].matrix.ndim == 2 else sizes
-        same = all(isinstance(step, Column) for step in retrievals)
-        kept = tuple(pair for pair in variable.attrs if not retrievals or (same and pair[0] == "units"))
-        blank = xr.DataArray(np.broadcast_to(0, fine.shape), {c.name: c.array() for c in fine.coords}, fine.dims)
-        coords = xr.Dataset(coords=fine.event_coords(blank, self._kept_window(sizes))).coords.values()
-        patch = tuple(side // self._window[dim] for dim, side in zip(fine.tiled_dims, fine.patch, strict=True))
-        variables, described = (
-            (Variable(variable.name, kept, tuple(sizes)),),
-            tuple(Variable.of(c, True) for c in coords),
-        )
-        return Grid(variables, (), tuple(sizes), tuple(sizes.values()), patch, described, fine.single)
-
-    def _kept_window(self, coarse_dims: Any) -> dict[str, int]:
-        return {dim: self._window.get(dim, 1) for dim in self._fine.dims if dim in coarse_dims}
 
     # ---- From the user's arrays to tensors of (observations, levels, height, width)
 
@@ -258,7 +243,7 @@ class Observed(FieldModel):
         own = dict(zip(self._coarse.dims, self._coarse.shape, strict=True))
         sizes = {"variable": 1} | own | {dim: array.sizes[dim] // side for dim, side in self._window.items()}
         result = self._fine.apply(partial(self._observe_rows, known=known), [array], sizes, seed)
-        return self._coarse.fields(result.assign_coords(self._fine.event_coords(array, self._kept_window(own))))
+        return self._coarse.fields(result.assign_coords(coarse_coords(self._fine, array, self._window, own)))
 
     def _observe_rows(self, rows: np.ndarray, known: bool) -> np.ndarray:
         model, place = self._place(x := self._as_fields(rows), known)
@@ -311,37 +296,53 @@ class Observed(FieldModel):
     def gaussianize(self, data: Any, *, seed: int | None = None) -> Any:
         raise SurflowError("A model with an operator does not gaussianize. Fit the field without one.")
 
+    # ---- The report
 
-def trimmed(array: xr.DataArray, window: dict[str, int]) -> xr.DataArray:
-    """Without the last cells, if the factor does not divide the grid."""
-    for dim, side in window.items():
-        if array.sizes[dim] < side:
-            raise SurflowError(
-                f"The dimension {dim!r} has {array.sizes[dim]} entries, fewer than the factor {side}."
-            )
-    left = {dim: array.sizes[dim] % side for dim, side in window.items() if array.sizes[dim] % side}
-    if left:
-        edges = " and ".join(f"{n} of {dim!r}" for dim, n in left.items())
-        warnings.warn(
-            f"The factor does not divide the grid, so the last {edges} are left out.", SurflowWarning, stacklevel=2
+    _rows_shown = 10_000
+
+    def _exhibits(self, data: Any, given: Any, scores: Any, typical: np.ndarray, worst: np.ndarray) -> Exhibits:
+        terms = pd.DataFrame(self.terms(data).to_numpy().reshape(scores.size, -1), columns=self._term_names)
+        places = [place_of(scores, at) for at in worst]
+        shown = Exhibits(culprits(places, scores.to_numpy().ravel()[worst], terms.iloc[worst], terms.median()))
+        (array,), known = self._select(data)
+        size = math.prod(array.sizes[dim] for dim in self._grid.dims)
+        whole = np.unique(typical // (scores.size * size // array.size))  # maps, where their patches are scored
+        x = rows_at(
+            self._grid.blocks([array]), whole[:: 1 + len(whole) * math.prod(self._fine.shape) // SHOWN_VALUES]
         )
-    return array.isel({dim: slice(-n) for dim, n in left.items()})
+        y = self._as_fields(x).cpu().numpy() if self._unidentified else self._observe_rows(x, known)
+        shape = [len(y), 1, *y.shape[1:2] * (y.shape[1] > 1), *y.shape[4 - len(self._map_dims) :]]
+        members = self._members(y.reshape(shape), known, SHOWN_MEMBERS)
+        members = members.reshape(len(x), SHOWN_MEMBERS, *members.shape[1:])
+        maps = {"the observation": y[0, 0], "a reconstruction": members[0, 0, 0], "another": members[0, 1, 0]}
+        if self._unidentified:
+            real, drawn = y, self._as_fields(self._coarse.select(self.sample(len(y)))[0].to_numpy()).cpu().numpy()
+            shown.remarks = {"samples": NOT_IDENTIFIED, "calibration": "Without fine data, it cannot be judged."}
+        else:
+            real, maps = x.reshape(members[:, 0].shape), {"the data": x.reshape(members[:, 0].shape)[0, 0]} | maps
+            if step := self._column.step:
+                members = self._column.origin + ((members - self._column.origin) / step).round() * step
+            drawn, shown.z = members[:, 0], pd.DataFrame({self._column.name: _rank_scores(real, members)})
+            shown.remarks = {
+                "samples": "The samples are reconstructions from the data's own observations.",
+                "calibration": "Each fine value's rank among its reconstructions, as a normal score.",
+            }
+        shown.real, shown.samples = (pd.DataFrame({self._column.name: side.ravel()}) for side in (real, drawn))
+        shown.maps = [found for title, values in maps.items() for found in as_maps(title, values, array)]
+        shown.judged = _pieces(real), _pieces(drawn)
+        return shown
 
 
-def refined_coords(array: xr.DataArray, window: dict[str, int]) -> dict[Any, Any]:
-    """The coordinates of a finer grid, by linear interpolation between the blocks' centres."""
-    found = {}
-    for name, coord in array.coords.items():
-        sides = {str(dim): window[str(dim)] for dim in coord.dims if dim in window}
-        if sides and "retrieval" not in coord.dims and (max(sides.values()) == 1 or coord.dtype.kind in "iuf"):
-            variable = coord.variable.to_base_variable()
-            for dim, side in sides.items():
-                if side > 1:
-                    at = xr.Variable(dim, (np.arange(coord.sizes[dim] * side) + 0.5) / side - 0.5)
-                    below = at.clip(0, max(0, coord.sizes[dim] - 2)).astype(int)
-                    low, high = (
-                        variable.isel({dim: i.clip(0, coord.sizes[dim] - 1).values}) for i in (below, below + 1)
-                    )
-                    variable = low + (high - low) * (at - below)
-            found[name] = xr.Variable(variable.dims, variable.values, coord.attrs)
-    return found
+def _rank_scores(truth: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Standard normal, if the truth is just like another member. Ties are broken at random."""
+    below, ties = (members < truth[:, None]).sum(1), (members == truth[:, None]).sum(1)
+    shares = (below + torch.rand(ties.shape, dtype=torch.float64).numpy() * (ties + 1)) / (members.shape[1] + 1)
+    return torch.special.ndtri(torch.from_numpy(shares[np.isfinite(truth + members[:, 0])])).numpy()
+
+
+def _pieces(fields: np.ndarray) -> np.ndarray:
+    """For the two-sample test: profiles as rows, or tiles of maps as images, without those that have gaps."""
+    height, width = (min(side, 8) for side in fields.shape[2:])
+    tiles = torch.tensor(fields).unfold(2, height, height).unfold(3, width, width).movedim(1, 3).flatten(0, 2)
+    tiles = tiles[tiles.isfinite().flatten(1).all(1)]
+    return (tiles if min(height, width) > 4 else tiles.flatten(1)).numpy()

@@ -13,8 +13,10 @@ from ..errors import SurflowError
 from ..ledger import Ledger
 from ..models import ArrayModel, FrameModel, Model
 from ..registry import register
+from ..report import Exhibits
 from ..schema.inspection import Schema
 from .base import FieldModel
+from .exhibits import as_maps, first_map, place_of, rows_at
 from .grid import Grid, Variable
 
 
@@ -55,6 +57,24 @@ class Tabular(FieldModel):
 
     def _status_on(self, data: Any) -> str:
         return self._inner._flow.status
+
+    @property
+    def _rows_shown(self) -> int:
+        return self._inner._rows_shown
+
+    def _exhibits(self, data: Any, given: Any, scores: Any, typical: np.ndarray, worst: np.ndarray) -> Exhibits:
+        grid, positions = self._grid, np.r_[worst, typical]
+        arrays, among = grid.select(data), np.arange(len(positions))
+        rows = as_rows(grid, rows_at(map(grid.tiles, grid.blocks(arrays)), positions), self._images)
+        own = scores.to_numpy().ravel()[positions]
+        shown = self._inner._exhibits(rows, None, own, among[len(worst) :], among[: len(worst)])
+        shown.culprits = [
+            row._replace(where=place_of(scores, at)) for row, at in zip(shown.culprits, worst, strict=True)
+        ]
+        for array in arrays[: min(len(grid.variables), 2)]:
+            shown.maps += as_maps(f"{array.name}: the first map", first_map(array).to_numpy(), array)
+        shown.maps += as_maps("the scores", first_map(scores).to_numpy(), scores, "nats")
+        return shown
 
     def _where_present(self, function: Any, x: np.ndarray, *shape: int) -> np.ndarray:
         tiles = self._grid.tiles(x)

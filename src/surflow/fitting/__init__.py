@@ -1,12 +1,14 @@
 """`fit`: from a user's data and options to a trained model."""
 
 from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..columns import Name
-from ..core import seeded
+from ..core import seeded, usable_device
 from ..errors import SurflowError
 from ..models import Model
 from ..operators import Chain, Operator
@@ -14,7 +16,8 @@ from ..recipes import METHODS
 from ..recipes.arrays import SEQUENCE_METHODS
 from ..schema.arrays import dimensions, is_field
 from ..schema.inspection import Declarations
-from ..training import deadline_after
+from ..training import running
+from ..training.checkpoint import Checkpoint
 from .arrays import fit_array
 from .options import Options, absent
 from .tables import fit_table
@@ -41,10 +44,14 @@ def fit(
     seed: int | None = 0,
     device: str | torch.device = "cpu",
     progress: bool | None = None,
+    checkpoint: str | PathLike[str] | None = None,
 ) -> Model:
     """Fit a probability model to a table, to images, to sequences or to fields.
 
+    Ctrl-C ends the training, and gives the best model so far.
+
     Args:
+        data: a DataFrame, an array, an xarray object, or the path of Parquet data, which may be larger than memory.
         columns: kinds by name, such as "rounded:0.1" or a `Column`. The others are inferred, as by `inspect`.
         ignore: columns to leave out.
         given: columns to condition on. They are not scored. For images and sequences, a label for each.
@@ -62,34 +69,43 @@ def fit(
         operator: from `surflow.operators`. The model can then observe fields, and reconstruct them.
         observed: whether the data is the operator's output. Its detail then comes from `prior`, a fitted fine
             model, or else is a guess.
-        time_limit: seconds for the whole call. Without it, the same seed gives the same model.
+        time_limit: seconds for the whole call.
+        seed: without a time limit, the same seed gives the same model.
+        device: where the model is trained and stays, such as "cuda".
         progress: whether to draw a bar on standard error. By default, only on a terminal.
+        checkpoint: a file to which the training's state is written every 30 seconds. If it exists, the same call
+            goes on from there. Delete it once the model is saved.
     """
-    deadline = deadline_after(time_limit)
     if method not in METHODS:
         raise SurflowError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
     if dequantization not in SCHEMES:
         raise SurflowError(f"dequantization is one of {', '.join(SCHEMES)}, not {dequantization!r}.")
     if (observed and operator is None) or (prior is not None and not observed):
         raise SurflowError("observed=True needs the operator that made the data, and a prior needs observed=True.")
-    declared = {} if columns is None else columns
-    options = Options(
-        declared, ignore, given, weights, validation, method, dequantization, deadline, device, progress
-    )
-    with seeded(seed), torch.enable_grad():
+    if checkpoint is not None and seed is None:
+        raise SurflowError("A fit with a checkpoint needs a seed, to start in the same way again.")
+    saved = None if checkpoint is None else Checkpoint(Path(checkpoint), [method, str(seed), str(time_limit)])
+    with running(time_limit, progress, saved) as run, seeded(seed), torch.enable_grad():
+        declared, place = {} if columns is None else columns, usable_device(device)
+        options = Options(declared, ignore, given, weights, validation, method, dequantization, run.deadline, place)
         if is_field(data):
-            return _fit_field(data, options, event_dims, patch, operator, observed, prior).eval()
-        if not (absent(event_dims) and patch is None and operator is None):
+            model = _fit_field(data, options, event_dims, patch, operator, observed, prior)
+        elif not (absent(event_dims) and patch is None and operator is None):
             raise SurflowError("event_dims, patch and operator need an xarray object, whose dimensions have names.")
-        arrays = method in ("realnvp", "flow++", *SEQUENCE_METHODS) or dimensions(data) > 2
-        return (fit_array(data, options) if arrays else fit_table(data, options)).eval()
+        elif method in ("realnvp", "flow++", *SEQUENCE_METHODS) or dimensions(data) > 2:
+            model = fit_array(data, options)
+        else:
+            model = fit_table(data, options)
+    model.learning_curves, model._interrupted = tuple(run.curves), run.interrupted
+    return model.eval()
 
 
 def _fit_field(
     data: Any, options: Options, dims: Any, patch: Any, operator: Any, observed: bool, prior: Any
 ) -> Model:
     from .fields import fit_field  # these need xarray, which is optional
-    from .operators import fit_observations, fit_operator
+    from .observations import fit_observations
+    from .operators import fit_operator
 
     if operator is None:
         return fit_field(data, options, dims, patch)

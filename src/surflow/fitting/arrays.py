@@ -34,5 +34,5 @@ def fit_array(data: Any, options: Options) -> ArrayModel:
         validation = tensors(*validation) if isinstance(validation, tuple) else tensors(validation)
     flow = architecture(method, info.space, info.context, options.dequantization).to(x.device)
     model = ArrayModel(info, flow)
-    model.validation_ledger = trained(flow, x, context, weights, validation, options.deadline, options.progress)
+    model.validation_ledger = trained(flow, x, context, weights, validation, options.deadline)
     return model

@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from ..columns import Name
 from ..schema.arrays import describe_images, dimensions, is_field
-from ..schema.frames import as_frame, find_columns
+from ..schema.frames import find_columns
 from ..schema.inspection import Declarations, Schema, describe_columns
+from .tables import opened
 
 
 def inspect(data: Any, *, columns: Declarations | None = None, ignore: Name | Iterable[Name] = ()) -> Schema:
@@ -22,6 +25,6 @@ def inspect(data: Any, *, columns: Declarations | None = None, ignore: Name | It
         return Schema(describe_fields(thinned(as_dataset(data)).compute(), columns or {}, ignore))
     if dimensions(data) > 2:
         return Schema(describe_images(data, None, columns or {}).channels)
-    frame = as_frame(data)
+    frame, file = opened(data, np.random.default_rng(0))
     left_out = dict.fromkeys(find_columns(frame, ignore), "Left out, as asked.")
-    return Schema(describe_columns(frame, columns or {}, left_out, given=[]))
+    return Schema(describe_columns(frame, columns or {}, left_out, [], file.rows if file else 0))

@@ -24,14 +24,10 @@ class Options:
     method: str
     dequantization: str
     deadline: float
-    device: str | torch.device
-    progress: bool | None
+    device: torch.device
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
-        try:
-            return torch.from_numpy(array).to(self.device)
-        except (RuntimeError, AssertionError) as error:  # PyTorch asserts that it was built for the device
-            raise SurflowError(f"Cannot use the device {self.device!r}: {str(error).splitlines()[0]}") from None
+        return torch.from_numpy(array).to(self.device)
 
 
 def absent(option: Any) -> bool:

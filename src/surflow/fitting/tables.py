@@ -1,6 +1,8 @@
 """Fitting a table."""
 
 import numbers
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,111 +10,165 @@ import pandas as pd
 import torch
 
 from ..accounting import draw_up
+from ..columns import ColumnInfo
 from ..errors import SurflowError
-from ..holdout import default_share, hold_out_groups, hold_out_rows
+from ..holdout import default_share, hold_out_groups, hold_out_rows, in_held_groups
+from ..io.parquet import Parquet, is_parquet
 from ..models import FrameModel
 from ..recipes import recipe
-from ..recipes.problem import Problem
+from ..recipes.problem import Batch, Problem
 from ..schema.frames import as_frame, container_of, find_columns, to_matrix
 from ..schema.inspection import describe_columns
 from ..schema.spikes import warn_of_spikes
 from ..spaces import Record
 from ..table.outcomes import require_possible
-from ..training import progress_bar
-from .options import Options, checked_weights, require_rows
+from .options import Options, absent, checked_weights, require_rows
 
 SPIKE_ROWS = 100_000
+SAMPLE_VALUES, SAMPLE_ROWS = 2**24, (30_000, 250_000)  # trained on at once. A larger table is drawn from
+
+Rows = tuple[np.ndarray, np.ndarray]  # a matrix and its weights
+
+
+def sample_size(columns: int) -> int:
+    return int(np.clip(SAMPLE_VALUES // max(columns, 1), *SAMPLE_ROWS))
+
+
+def opened(data: Any, rng: np.random.Generator) -> tuple[pd.DataFrame, Parquet | None]:
+    """The table; or a sample of it and its file, if that is large."""
+    if not is_parquet(data):
+        return as_frame(data), None
+    file = data if isinstance(data, Parquet) else Parquet(data)
+    frame = file.sample(sample_size(len(file.names)), rng)
+    return frame, file if len(frame) < file.rows else None
 
 
 def fit_table(data: Any, options: Options) -> FrameModel:
-    given, ignore, columns, weights, validation = (
-        options.given,
-        options.ignore,
-        options.columns,
-        options.weights,
-        options.validation,
-    )
+    weights, validation = options.weights, options.validation
     if options.dequantization != "auto" and options.method in ("auto", "autoregressive"):
         raise SurflowError(
             f"The method {options.method!r} puts no noise on a lattice, so it takes no dequantization."
         )
-    frame = as_frame(data)
-    given_labels = find_columns(frame, () if given is None else given)
-    left_out = dict.fromkeys(find_columns(frame, () if ignore is None else ignore), "Left out, as asked.")
-    if isinstance(weights, str | int):
-        (label,) = find_columns(frame, weights)
-        weights, left_out[label] = frame[label], "It holds the rows' weights."
-    if isinstance(validation, str | int):
-        (label,) = find_columns(frame, validation)
-        if label not in [*given_labels, *find_columns(frame, columns or ())]:
-            left_out[label] = "It only chooses the validation rows."
-    row_weights = checked_weights(weights, frame.index)
-    validation = validation[row_weights > 0] if _is_mask(validation) else validation
-    frame, row_weights = frame[row_weights > 0], row_weights[row_weights > 0]
+    train, rng = recipe(options.method), np.random.default_rng(int(torch.randint(2**62, ())))
+    frame, file = opened(data, rng)
+    if file and (not isinstance(weights, str | None) or _is_mask(validation)):
+        raise SurflowError("The weights and the held-out groups of a large Parquet table must be columns of it.")
+    row_weights = _weights(frame, weights)
+    if not (kept := row_weights > 0).all():
+        frame, row_weights = frame[kept], row_weights[kept]
+        validation = validation[kept] if _is_mask(validation) else validation
     require_rows(len(frame))
+    schema, modelled, conditions = _describe(frame, options, file.rows if file else len(frame))
+    columns, size = [*modelled, *conditions], sample_size(len(modelled) + len(conditions))
 
-    schema = describe_columns(frame, columns or {}, left_out, given_labels)
-    conditions = [column for label, column in zip(frame, schema, strict=True) if label in given_labels]
+    def batch(matrix: np.ndarray, weights: np.ndarray) -> Batch:
+        x = options.tensor(matrix)
+        return x[:, : len(modelled)], x[:, len(modelled) :] if conditions else None, options.tensor(weights)
+
+    def rows_at(positions: np.ndarray, most: int) -> Rows:
+        positions = positions if len(positions) <= most else np.sort(rng.choice(positions, most, replace=False))
+        return to_matrix(frame.iloc[positions], columns), row_weights[positions]
+
+    held, others = _held_out(frame, validation, rng), np.empty((0, len(columns)))
+    if not held.any() and not len(others := to_matrix(opened(validation, rng)[0], columns)):
+        raise SurflowError("The validation data has no rows.")
+    training = np.flatnonzero(~held)
+    parts = rows_at(training, size), rows_at(np.flatnonzero(held), size), (others, np.ones(len(others)))
+    matrix, all_weights = (np.concatenate(part) for part in zip(*parts, strict=True))
+    require_possible(columns, torch.from_numpy(matrix), "among the validation rows")
+    given, n = Record(tuple(conditions)) if conditions else None, len(parts[0][1])
+    x, context, first_weights = batch(matrix, all_weights)
+    problem = Problem(
+        Record(tuple(modelled)), given, x, context, first_weights, n, options.deadline, options.dequantization
+    )
+    if file:
+        draw = _drawing(file, frame, held, columns, options, n)
+        problem = replace(problem, draw=lambda: batch(*draw()), supply=file.rows)
+    elif len(training) > n:
+
+        def again() -> Batch:
+            return batch(*rows_at(np.sort(training[torch.randperm(len(training))[:n].numpy()]), n))
+
+        problem = replace(problem, draw=again, supply=len(training))
+    del parts
+    model = FrameModel(tuple(schema), train(problem), "frame" if is_parquet(data) else container_of(data)).eval()
+    with torch.no_grad():
+        held_out = problem.held_out()[:2]
+        model.validation_ledger = model._with_columns(draw_up(model._flow, *held_out, 1), *held_out)
+    return model
+
+
+def _describe(frame: pd.DataFrame, options: Options, rows: int) -> tuple[list[ColumnInfo], ...]:
+    """All the columns, the modelled ones and the given ones."""
+    given, ignored = (
+        find_columns(frame, () if absent(names) else names) for names in (options.given, options.ignore)
+    )
+    left_out = dict.fromkeys(ignored, "Left out, as asked.")
+    if isinstance(options.weights, str | int):
+        left_out[find_columns(frame, options.weights)[0]] = "It holds the rows' weights."
+    if isinstance(options.validation, str | int):
+        (label,) = find_columns(frame, options.validation)
+        if label not in [*given, *find_columns(frame, options.columns)]:
+            left_out[label] = "It only chooses the validation rows."
+    schema = describe_columns(frame, options.columns, left_out, given, rows)
+    conditions = [column for label, column in zip(frame, schema, strict=True) if label in given]
     modelled = [column for column in schema if column.modelled and column not in conditions]
     if unusable := [column for column in conditions if not column.modelled]:
         raise SurflowError(f"Cannot condition on column {unusable[0].name!r}: {unusable[0].evidence}")
     if not modelled:
         reasons = "; ".join(f"{c.name!r} is {'given' if c in conditions else c.kind}" for c in schema[:10])
         raise SurflowError(f"No column is left to model: {reasons}.")
-    for column in modelled:
-        if not column.labels:
-            values = to_matrix(frame.iloc[:: 1 + len(frame) // SPIKE_ROWS], [column])
-            counted = np.unique(values[np.isfinite(values)], return_counts=True)
-            warn_of_spikes(
-                f"Column {column.name!r}", column, *counted, uniform_noise=options.dequantization == "uniform"
-            )
-
-    with progress_bar(options.progress) as report:
-        matrix, row_weights, training = _split(frame, [*modelled, *conditions], row_weights, validation)
-        x, weights = (options.tensor(array) for array in (matrix, row_weights))
-        require_possible([*modelled, *conditions], x, "among the validation rows")
-        given_space, context = (Record(tuple(conditions)), x[:, len(modelled) :]) if conditions else (None, None)
-        x = x[:, : len(modelled)]
-        problem = Problem(
-            Record(tuple(modelled)),
-            given_space,
-            x,
-            context,
-            weights,
-            training,
-            options.deadline,
-            report,
-            options.dequantization,
+    some, numeric = (
+        frame.iloc[:: 1 + len(frame) // SPIKE_ROWS],
+        [column for column in modelled if not column.labels],
+    )
+    for column, values in zip(numeric, to_matrix(some, numeric).T, strict=True):
+        counted = np.unique(values[np.isfinite(values)], return_counts=True)
+        warn_of_spikes(
+            f"Column {column.name!r}", column, *counted, uniform_noise=options.dequantization == "uniform"
         )
-        model = FrameModel(tuple(schema), recipe(options.method)(problem), container_of(data)).eval()
-        with torch.no_grad():
-            held_out = problem.held_out()[:2]
-            model.validation_ledger = model._with_columns(draw_up(model._flow, *held_out, 1), *held_out)
-    return model
+    return schema, modelled, conditions
+
+
+def _weights(frame: pd.DataFrame, weights: Any) -> np.ndarray:
+    named = isinstance(weights, str | int)
+    return checked_weights(frame[find_columns(frame, weights)[0]] if named else weights, frame.index)
 
 
 def _is_mask(validation: Any) -> bool:
     return isinstance(validation, np.ndarray) and validation.dtype == bool and validation.ndim == 1
 
 
-def _split(
-    frame: pd.DataFrame, columns: list[Any], weights: np.ndarray, validation: Any
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The matrix and the weights with the held-out rows last, and the number of training rows."""
-    matrix, rng = to_matrix(frame, columns), np.random.default_rng(int(torch.randint(2**62, ())))
+def _held_out(frame: pd.DataFrame, validation: Any, rng: np.random.Generator) -> np.ndarray:
+    """A mask, which holds out nothing if the validation is other rows."""
     if isinstance(validation, str | int):
-        held = hold_out_groups(frame[find_columns(frame, validation)[0]], rng)
-    elif _is_mask(validation):
-        if not 0 < (held := validation).sum() < len(frame) - 1:
+        return hold_out_groups(frame[find_columns(frame, validation)[0]], rng)
+    if _is_mask(validation):
+        if len(validation) != len(frame) or not 0 < validation.sum() < len(frame) - 1:
             raise SurflowError("The held-out rows must be some of the rows, and not all.")
-    elif validation is None or isinstance(validation, numbers.Real):
-        held = hold_out_rows(
+        return validation
+    if validation is None or isinstance(validation, numbers.Real):
+        return hold_out_rows(
             len(frame), default_share(len(frame)) if validation is None else float(validation), rng
         )
-    else:
-        others = to_matrix(as_frame(validation), columns)
-        if not len(others):
-            raise SurflowError("The validation data has no rows.")
-        return np.concatenate([matrix, others]), np.r_[weights, np.ones(len(others))], len(frame)
-    order = np.argsort(held, kind="stable")
-    return matrix[order], weights[order], int((~held).sum())
+    return np.zeros(len(frame), bool)
+
+
+def _drawing(
+    file: Parquet, sample: pd.DataFrame, held: np.ndarray, columns: list[ColumnInfo], options: Options, rows: int
+) -> Callable[[], Rows]:
+    """A function that draws so many rows from the file, none of which is held out or in a held-out group."""
+    held_rows, group = sample.index[held], options.validation if isinstance(options.validation, str) else None
+    in_groups = in_held_groups(sample[group], held) if group else None
+
+    def draw() -> Rows:
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        while True:  # the row groups of one draw may all be held out
+            frame = file.draw(rows, rng)
+            weights = _weights(frame, options.weights)
+            usable = (weights > 0) & ~(in_groups(frame[group]) if in_groups else frame.index.isin(held_rows))
+            if usable.any():
+                positions = np.resize(rng.permutation(np.flatnonzero(usable)), rows)
+                return to_matrix(frame.iloc[positions], columns), weights[positions]
+
+    return draw

@@ -1,5 +1,7 @@
 """Many small residual networks on one batch of features, each of which sees only its first `visible` ones.
 
+If there are too many features for that, each network's row of `chosen` lists those that it sees.
+
     h = silu(x W + b);   h += silu(h W + b) for each further hidden layer;   output = h W + b
 
 A row of `weights` holds one network: for each layer a bias and then a matrix (inputs, outputs). As separate
@@ -28,18 +30,20 @@ def layer_shapes(sizes: Sizes) -> list[tuple[int, int]]:
     return [(1 + inputs, hidden), *[(1 + hidden, hidden)] * (depth - 1), (1 + hidden, outputs)]
 
 
-def run_networks(weights: Tensor, features: Tensor, visible: Tensor, sizes: Sizes) -> Tensor:
+def run_networks(weights: Tensor, features: Tensor, visible: Tensor, chosen: Tensor, sizes: Sizes) -> Tensor:
     """(networks, outputs, rows), from (networks, parameters) and (rows, features)."""
     # The kernel differentiates by the weights alone, which is all that training on data needs.
-    return (_twin if features.requires_grad else _OPERATION)(weights, features, visible=visible, sizes=sizes)[0]
+    function = _twin if features.requires_grad else _OPERATION
+    return function(weights, features, visible=visible, chosen=chosen, sizes=sizes)[0]
 
 
-def _twin(weights: Tensor, features: Tensor, *, visible: Tensor, sizes: Sizes) -> Tensors:
+def _twin(weights: Tensor, features: Tensor, *, visible: Tensor, chosen: Tensor, sizes: Sizes) -> Tensors:
     shapes = layer_shapes(sizes)
     pieces = weights.split([rows * columns for rows, columns in shapes], 1)
     first, *inner, last = (piece.unflatten(1, shape).mT for piece, shape in zip(pieces, shapes, strict=True))
     seen = torch.arange(sizes[0], device=weights.device) < visible[:, None, None]
-    h = silu(first[..., :1] + (first[..., 1:] * seen) @ features[:, : sizes[0]].T)
+    inputs = features.T[chosen] if chosen.shape[1] else features[:, : sizes[0]].T
+    h = silu(first[..., :1] + (first[..., 1:] * seen) @ inputs)
     for layer in inner:
         h = h + silu(torch.baddbmm(layer[..., :1], layer[..., 1:], h))
     return (torch.baddbmm(last[..., :1], last[..., 1:], h),)
@@ -51,6 +55,17 @@ def _layer(weights: np.ndarray, sizes: Sizes, number: int) -> np.ndarray:
     start = 0 if number == 0 else (1 + inputs + (number - 1) * (1 + hidden)) * hidden
     rows, columns = 1 + (hidden if number else inputs), outputs if number == depth else hidden
     return weights[start : start + rows * columns].reshape(rows, columns)
+
+
+@serial
+def _inputs(features: np.ndarray, visible: int, chosen: np.ndarray) -> np.ndarray:
+    if not len(chosen):
+        return features[:, :visible]
+    x, columns = np.empty((len(features), visible), f32), (chosen % features.shape[1]).astype(np.uint32)
+    for i in range(len(x)):
+        for j in range(visible):
+            x[i, j] = features[i, columns[j]]
+    return x[:, :visible]
 
 
 @serial
@@ -91,6 +106,7 @@ def _forward(
     weights: np.ndarray,
     features: np.ndarray,
     visible: np.ndarray,
+    chosen: np.ndarray,
     sizes: Sizes,
     outputs: np.ndarray,
     states: np.ndarray,
@@ -98,7 +114,7 @@ def _forward(
     count = len(weights)
     for job in numba.prange(count * -(-len(features) // ROWS)):
         part, start = job % count, job // count * ROWS
-        x = features[start : start + ROWS, : visible[part]]
+        x = _inputs(features[start : start + ROWS], visible[part], chosen[part])
         result = np.empty((len(x), sizes[3]), f32)
         state = states[job] if len(states) else np.empty(states.shape[1:], f32)
         _hidden(weights[part], x, sizes, state)
@@ -142,6 +158,7 @@ def _backward(
     weights: np.ndarray,
     features: np.ndarray,
     visible: np.ndarray,
+    chosen: np.ndarray,
     sizes: Sizes,
     states: np.ndarray,
     upstream: np.ndarray,
@@ -151,25 +168,27 @@ def _backward(
     for job in numba.prange(count * shards):
         part, shard = job % count, job // count
         for start in range(shard * ROWS, len(features), shards * ROWS):
-            x, rows = features[start : start + ROWS, : visible[part]], upstream[part, :, start : start + ROWS]
-            state = states[start // ROWS * count + part]
+            x = _inputs(features[start : start + ROWS], visible[part], chosen[part])
+            state, rows = states[start // ROWS * count + part], upstream[part, :, start : start + ROWS]
             _backward_block(weights[part], x, sizes, state, rows, gradients[shard, part])
 
 
-def _value(weights: Tensor, features: Tensor, *, visible: Tensor, sizes: Sizes, keep: bool) -> Tensors:
+def _value(
+    weights: Tensor, features: Tensor, *, visible: Tensor, chosen: Tensor, sizes: Sizes, keep: bool
+) -> Tensors:
     outputs = weights.new_empty(len(weights), sizes[3], len(features))
     states = weights.new_empty(keep * len(weights) * -(-len(features) // ROWS), 2, sizes[2], ROWS, sizes[1])
-    launch(_forward, weights, features, visible, sizes, outputs, states)
+    launch(_forward, weights, features, visible, chosen, sizes, outputs, states)
     return outputs, states
 
 
 def _gradient(
-    inputs: Tensors, outputs: Tensors, upstream: Tensors, *, visible: Tensor, sizes: Sizes
+    inputs: Tensors, outputs: Tensors, upstream: Tensors, *, visible: Tensor, chosen: Tensor, sizes: Sizes
 ) -> tuple[Tensor | None, ...]:
     weights, features = inputs
     # Each shard of rows has sums of its own. Their number ignores the threads', so that results do too.
     gradients = weights.new_zeros(2, *weights.shape)
-    launch(_backward, weights, features, visible, sizes, outputs[1], upstream[0], gradients)
+    launch(_backward, weights, features, visible, chosen, sizes, outputs[1], upstream[0], gradients)
     return gradients[0].add_(gradients[1]), None
 
 

@@ -15,7 +15,8 @@ from ..flow import Flow
 from ..layers import Drop
 from ..ledger import Ledger
 from ..registry import register
-from ..schema.arrays import ArrayInfo
+from ..report import Exhibits, culprits
+from ..schema.arrays import ArrayInfo, as_array, as_tokens
 from ..schema.inspection import Schema
 from ..spaces import Real
 from .base import Model
@@ -98,6 +99,31 @@ class ArrayModel(Model):
         if self._info.vocabulary or not isinstance(self._flow.latent, Real):
             raise SurflowError("Tokens have no one Gaussian score each. A model of a table can gaussianize labels.")
         return copy.deepcopy(self._flow).double()
+
+    def _exhibits(self, data: Any, given: Any, scores: Any, typical: np.ndarray, worst: np.ndarray) -> Exhibits:
+        array, labels = as_array(data), None if given is None else np.asarray(given)
+
+        def at(rows: np.ndarray) -> dict[str, Any]:
+            return {"data": array[rows], "given": None if labels is None else labels[rows]}
+
+        typical = typical[torch.randperm(len(typical)).numpy()]  # the data may be sorted by label
+        real = array[typical]
+        samples = np.asarray(self.sample(len(real)) if labels is None else self.sample(1, given=labels[typical]))
+        names, usual = [f"row {row}" for row in worst], self.terms(**at(typical)).median()
+        shown = Exhibits(culprits(names, scores[worst], self.terms(**at(worst)), usual))
+        sets = {"data": real[:36], "samples": samples[:36], "the least likely": array[worst[:9]]}
+        if self._info.vocabulary:
+            real, samples = (as_tokens(side).astype(str) for side in (real, samples))
+            spaced = "" if self._info.dtype == "text" else " "
+            shown.texts = {name: [spaced.join(map(str, row)) for row in rows[:6]] for name, rows in sets.items()}
+            shown.remarks["calibration"] = "Tokens have no Gaussian scores, so only their samples are judged."
+        else:
+            shown.images = sets
+            shown.z = pd.DataFrame({"all pixels": self.gaussianize(**at(typical[:100])).ravel()})
+        name = "tokens" if self._info.vocabulary else "all pixels"
+        shown.real, shown.samples = (pd.DataFrame({name: side.ravel()}) for side in (real, samples))
+        shown.judged = real, samples
+        return shown
 
     def _status_on(self, data: Any) -> str:
         return "bound" if self._info.new_tokens(self._info.read(data)) else self._flow.status

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -10,10 +10,18 @@ from torch import Tensor, nn
 
 from .. import modelfile
 from ..columns import ColumnInfo
+from ..core import seeded, usable_device
 from ..errors import SurflowError
 from ..flow import Flow
 from ..ledger import Ledger
+from ..report import Exhibits
 from ..schema.inspection import Schema
+from ..training import LearningCurve
+
+if TYPE_CHECKING:
+    from ..report.page import Report
+
+SHOWN_VALUES, WORST_ROWS = 2**18, 10
 
 
 class Model(nn.Module):
@@ -25,10 +33,13 @@ class Model(nn.Module):
     Attributes:
         schema: the training data's columns or channels.
         validation_ledger: the ledger of the rows that were held out to stop the training. They also chose
-            among its states, so it is slightly optimistic. It is None after `load`.
+            among its states, so it is slightly optimistic.
+        learning_curves: for each training within the fit, what those rows gained as it went.
     """
 
     validation_ledger: Ledger | None = None
+    learning_curves: tuple[LearningCurve, ...] = ()
+    _interrupted = False
     _modelled: tuple[ColumnInfo, ...]
     _given: tuple[ColumnInfo, ...]
 
@@ -82,9 +93,35 @@ class Model(nn.Module):
         """n fine fields for each observation, along a new dimension "sample". Each reproduces the observation."""
         raise SurflowError("This model has no operator. Fit a field with one, such as operators.Coarsen(4).")
 
+    def report(
+        self, data: Any, *, given: Any = None, title: str = "Model report", k: int = 1, seed: int | None = 0
+    ) -> "Report":
+        """A page that shows whether to trust the model, with `save(path)`. Use data that it was not fitted to."""
+        from ..report.page import page  # Matplotlib is slow to import
+
+        labels = {} if given is None else {"given": given}
+        with seeded(seed):
+            ledger, scored = self.ledger(data, k=k, **labels), self.log_prob(data, **labels)
+            scores = np.asarray(scored := scored.compute() if hasattr(scored, "compute") else scored).ravel()
+            possible = np.flatnonzero(np.isfinite(scores))
+            if len(possible) < 2:
+                raise SurflowError(f"A report needs two rows with a finite score, and there are {len(possible)}.")
+            typical = np.sort(possible[torch.randperm(len(possible))[: self._rows_shown].numpy()])
+            worst = np.argsort(scores)[: min(WORST_ROWS, ledger.rows)]
+            shown = self._exhibits(data, given, scored, typical, worst)
+            return page(title, self.schema, ledger, self.validation_ledger, self.learning_curves, scores, shown)
+
+    @property
+    def _rows_shown(self) -> int:
+        return min(max(SHOWN_VALUES // self._flow.space.size, 200), 10_000)
+
+    def _exhibits(self, data: Any, given: Any, scores: Any, typical: np.ndarray, worst: np.ndarray) -> Exhibits:
+        """For a report, from the data's scores and the positions of some random rows and of the least likely."""
+        raise NotImplementedError
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write a model file that `surflow.load` opens. An earlier file is replaced only by a whole one."""
-        modelfile.save(self, path)
+        modelfile.save(self, path, (self.validation_ledger, self.learning_curves))
 
     @property
     def _observation(self) -> str:
@@ -113,6 +150,12 @@ class Model(nn.Module):
         return torch.cat([function(*chunk) for chunk in self._flow.chunks(x, context, k)]).double().cpu().numpy()
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Open a file that `Model.save` or `Flow.save` wrote. It runs no code from the file."""
-    return modelfile.load(path).eval()
+def load(path: str | PathLike[str], *, device: str | torch.device = "cpu") -> Any:
+    """Open a file that `Model.save` or `Flow.save` wrote, on any device. It runs no code from the file."""
+    model, record = modelfile.load(path)
+    if isinstance(model, Model):
+        try:
+            model.validation_ledger, model.learning_curves = record
+        except (TypeError, ValueError):
+            raise SurflowError(f"Cannot load {path}: it was altered, and has no record of its training.") from None
+    return model.to(usable_device(device))

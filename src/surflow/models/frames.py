@@ -1,6 +1,7 @@
 """A fitted model of a table."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,8 +15,9 @@ from ..columns import ColumnInfo
 from ..core import require_count, seeded
 from ..errors import SurflowError, SurflowWarning
 from ..flow import Flow
-from ..ledger import Ledger
+from ..ledger import Ledger, combined
 from ..registry import register
+from ..report import Exhibits, culprits
 from ..schema.frames import as_frame, container_of, find_columns, in_container, to_matrix, to_series
 from ..schema.inspection import Schema
 from ..spaces import Record
@@ -50,19 +52,24 @@ class FrameModel(Model):
         """The table model, or the marginals under a flow."""
         return self._density.marginals if isinstance(self._density, Bridge) else self._density
 
-    def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> np.ndarray:
+    def _pieces(self, data: Any) -> Iterator[pd.DataFrame]:
         frame = self._frame(data)
-        scores, size = np.empty(len(frame)), max(1, VALUES_READ // frame.shape[1])
+        size = max(4096, VALUES_READ // max(1, frame.shape[1]))
+        return (frame.iloc[start : start + size] for start in range(0, len(frame) or 1, size))
+
+    def log_prob(self, data: Any, *, k: int = 1, seed: int | None = None) -> np.ndarray:
+        score = partial(self._flow.log_prob, k=k)
         with seeded(seed):
-            for start in range(0, len(frame) or 1, size):
-                rows = self._read(frame.iloc[start : start + size])
-                scores[start : start + size] = self._in_chunks(partial(self._flow.log_prob, k=k), *rows, k)
-        return scores
+            return np.concatenate([self._in_chunks(score, *self._read(piece), k) for piece in self._pieces(data)])
 
     def ledger(self, data: Any, *, k: int = 1, seed: int | None = None) -> Ledger:
-        x, context = self._read(data)
-        ledger = self._with_columns(self._flow.ledger(x, context, k=k, seed=seed), x, context)
-        return replace(ledger, notes=(*ledger.notes, *self._remarks_on_copies(self._frame(data))))
+        ledgers = []
+        with seeded(seed):
+            for piece in self._pieces(data):
+                x, context = self._read(piece)
+                ledger = self._with_columns(self._flow.ledger(x, context, k=k), x, context)
+                ledgers.append(ledger.noting(*self._remarks_on_copies(piece)))
+        return combined(ledgers)
 
     def _with_columns(self, ledger: Ledger, x: Tensor, context: Tensor | None) -> Ledger:
         """The flow's ledger, with the baseline of independent columns and notes on their values."""
@@ -144,6 +151,33 @@ class FrameModel(Model):
             copies.append(in_container(filled, container_of(data)))
         return copies[0] if n is None else copies
 
+    def _exhibits(self, data: Any, given: Any, scores: Any, typical: np.ndarray, worst: np.ndarray) -> Exhibits:
+        frame, names = self._frame(data), [column.name for column in self._modelled]
+        rows, unlikely = frame.iloc[typical], frame.iloc[worst]
+        varying = [c.name for c in (*self._modelled, *self._given) if c.kind != "constant"] or names
+        drawn = self._frame(self.sample(1, given=rows) if self._given else self.sample(len(rows)))
+        real, samples = (self._as_modelled(table)[varying] for table in (rows, drawn))
+        # A flow's terms are its layers', so there only the marginals can point at a column.
+        exact = isinstance(self._density, TableModel)
+        score = self._flow.terms if exact else lambda x, _: self._table.terms_alone(x)
+        terms, usual = (
+            pd.DataFrame(self._in_chunks(lambda *part: score(*part).T, *self._read(table)), columns=names)
+            for table in (unlikely, rows)
+        )
+        places = [f"{'line' if frame.index.name == 'line' else 'row'} {label}" for label in unlikely.index]
+        blamed = culprits(places, scores[worst], terms, usual.median(), unlikely[find_columns(frame, names)])
+        z = self.gaussianize(rows)[[name for name in names if name in varying] or names]
+        remarks = {} if exact else {"unlikely": "In a flow, that is each column's score on its own."}
+        return Exhibits(blamed, real, samples, (real, samples), z, remarks=remarks)
+
+    def _as_modelled(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Numbers as floats and labels as texts, however the table spells them."""
+        columns, found = (*self._modelled, *self._given), {}
+        for column, x in zip(columns, to_matrix(frame, columns).T, strict=True):
+            labels = dict(enumerate([*map(str, column.labels), "(new)"]))
+            found[column.name] = pd.Series(x).map(labels).astype(object) if column.labels else x
+        return pd.DataFrame(found)
+
     def _status_on(self, data: Any) -> str:
         return "bound" if self._draws_for_gaps(self._read(data)[0]) else self._flow.status
 
@@ -203,8 +237,10 @@ class FrameModel(Model):
                 expected = _copied(column, frame[find_columns(frame, column.copy_of[0])[0]])
                 slack = 1e-4 * np.nan_to_num(np.abs(expected)).mean()
                 n = (~np.isclose(to_matrix(frame, [column])[:, 0], expected, atol=slack, equal_nan=True)).sum()
-                differing = f" It differs from that in {n:,} of these rows." if n else ""
-                notes.append(f"{column.name}: not scored, as a copy of {column.copy_of[0]}.{differing}")
+                notes.append(f"{column.name}: not scored, as a copy of {column.copy_of[0]}.")
+                notes += [f"{column.name}: {n:,} value{'s' * int(n > 1)} unlike the column that it copies."] * bool(
+                    n
+                )
         return notes
 
 

@@ -1,16 +1,16 @@
 """The methods of `fit` for images and sequences, and their training."""
 
-import time
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from ..flow import Flow
-from ..learning import train
+from ..learning import train_rows
 from ..ledger import Ledger
 from ..spaces import Space
+from ..training import Settings
 from . import images, sequences
 
 BATCH_VALUES, EPOCHS, MAX_STEPS, MIN_STEPS = 2**14, 20, 4000, 200
@@ -33,31 +33,12 @@ def architecture(method: str, space: Space, context: Space | None, dequantizatio
 
 
 def trained(
-    flow: Flow,
-    x: Tensor,
-    context: Tensor | None,
-    weights: Tensor,
-    validation: object,
-    deadline: float,
-    progress: bool | None,
+    flow: Flow, x: Tensor, context: Tensor | None, weights: Tensor, validation: object, deadline: float
 ) -> Ledger:
     """Train until the deadline, if there is one. Returns the ledger of the held-out rows."""
     size = flow.space.size
     batch_size = min(max(BATCH_VALUES // size, 8), 64)
     if validation is None:
         validation = min(0.1, max(HELD_OUT_VALUES / size, 32) / len(x))
-    steps = min(max(EPOCHS * len(x) // batch_size, MIN_STEPS), MAX_STEPS)
-    time_limit = None if deadline == torch.inf else max(deadline - time.monotonic(), 1e-3)
-    return train(
-        flow,
-        x,
-        context,
-        weights=weights,
-        validation=validation,
-        steps=None if time_limit else steps,
-        time_limit=time_limit,
-        batch_size=batch_size,
-        learning_rate=4e-3,
-        seed=None,
-        progress=progress,
-    )
+    steps = min(max(EPOCHS * len(x) // batch_size, MIN_STEPS), MAX_STEPS) if deadline == math.inf else math.inf
+    return train_rows(flow, x, context, weights, validation, Settings(batch_size, 4e-3, 0.0, steps, deadline))

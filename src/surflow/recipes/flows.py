@@ -1,7 +1,6 @@
 """RBIG, Gaussianization flows and spline coupling flows, on a table's rows."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,9 +14,9 @@ from ..core import Density, Layer, build_once, seeded
 from ..densities import Normal
 from ..flow import Flow
 from ..layers import Coupling, Householder, Linear, Marginal, Permutation, Rotation
-from ..spaces import Real, Record
+from ..spaces import Real
 from ..stats import shares
-from ..training import Rows, Settings, Task
+from ..training import LearningCurve, Rows, Settings, Task, current_run, now
 from .problem import Problem
 from .table import quick_table
 
@@ -75,6 +74,7 @@ class _Stack:
         self.layers: list[Layer] = []
         self.best_layers: list[Layer] = []
         self.best, self.idle = -math.inf, 0
+        self.scores: list[float] = []
 
     @torch.no_grad()
     def add(self, *layers: Layer) -> "_Stack":
@@ -89,6 +89,7 @@ class _Stack:
             self.term += (share @ term[n:]).item()
         self.layers += layers
         score = self.term - (share @ self.z[n:].square().sum(1)).item() / 2
+        self.scores.append(score)
         self.idle = 0 if score > self.best + MIN_GAIN else self.idle + 1
         if score > self.best or not self.best_layers:
             self.best, self.best_layers = score, list(self.layers)
@@ -105,11 +106,10 @@ class _Lifted:
         self.marginals.to(x.device).prepare(x, problem.context, problem.weights, n)
         self.labels = None
         if labelled := self.marginals.labelled:
-            space = Record(tuple(problem.space.columns[j] for j in labelled))
-            self.labels = quick_table(replace(problem.within(0.2), space=space, x=x[:, labelled], progress=None))
+            self.labels = quick_table(problem.within(0.2).of_columns(labelled))
         self.variational = problem.dequantization == "variational" and bool(self.marginals.noisy)
         self.allowed = problem.within(0.6) if self.variational else problem  # for the flow, before its noise
-        copies = max(1, min(MAX_COPIES, NOISY_ROWS // n)) if self.marginals.noisy else 1
+        copies = max(1, min(MAX_COPIES, NOISY_ROWS // n)) if self.marginals.noisy and not problem.draw else 1
         everyone = torch.arange(len(x), device=x.device)
         rows = torch.cat([everyone[:n].repeat(copies), everyone[n:].repeat(min(copies, 4))])
         self.y, self.weights, self.training = (
@@ -127,19 +127,23 @@ class _Lifted:
 
         Skewed columns want their marginals fitted first, but that would bend a linear mixture of sources.
         """
+        run = current_run()
 
         def grown(stack: _Stack, blocks: int) -> _Stack:
             for number in range(blocks):
-                if stack.idle >= PATIENCE or time.monotonic() > allowed.deadline:
+                if stack.idle >= PATIENCE or now() > allowed.deadline or run.interrupted:
                     break
                 stack.add(*([] if isinstance(stack.layers[-1], Linear) else [Linear()]), *block())
-                if allowed.progress:
-                    allowed.progress(number / most, stack.best)
+                run.has_model = True
+                run.show(number / most, stack.best - stack.scores[0])
             return stack
 
         starts = _Stack(self).add(Linear()), _Stack(self).add(_marginal(self.problem), Linear())
         trials = [grown(stack, min(TRIAL_BLOCKS, most)) for stack in starts]
-        return grown(max(trials, key=lambda stack: stack.best), most - TRIAL_BLOCKS)
+        stack = grown(max(trials, key=lambda stack: stack.best), most - TRIAL_BLOCKS)
+        if len(stack.scores) > 2:
+            run.curves.append(LearningCurve.of("growing the stack", "block", list(enumerate(stack.scores))))
+        return stack
 
     def finished(self, layers: Sequence[Layer], learning_rate: float | None) -> Flow:
         """The model with these layers, which are trained unless there is no learning rate."""
@@ -147,15 +151,22 @@ class _Lifted:
         bridge = Bridge(self.marginals, flow, self.labels, self._noise() if self.variational else None)
         model = Flow(problem.space, [], bridge, problem.given).to(self.y.device)
         distinct = problem.training  # copies of a row add noise, but nothing more to learn
-        settings = Settings(min(512, max(64, distinct // 8)), learning_rate or 0, epoch=distinct)
+        settings = Settings(
+            min(512, max(64, distinct // 8)), learning_rate or 0, steps=2000, epoch=distinct, name="the flow"
+        )
         if learning_rate:
-            task = _task(flow, _score, [self.y, self.context], self.weights, self.training)
-            self.allowed.train(model, [task], settings, steps=2000)
+            task = _task(flow, _score, _rows(self.y, self.context, self.weights), self.training)
+            self.allowed.train(model, [task], settings, self._lifted_rows)
         if self.variational:
             flow.requires_grad_(bool(learning_rate))
-            task = _task(bridge, _score_with_noise, [problem.x, problem.context], problem.weights, distinct)
-            problem.train(model, [task], replace(settings, learning_rate=2e-3), steps=NOISE_STEPS)
+            task = _task(bridge, _score_with_noise, _rows(problem.x, problem.context, problem.weights), distinct)
+            settings = replace(settings, learning_rate=2e-3, steps=NOISE_STEPS, name="the noise")
+            replace(problem, supply=0).train(model, [task], settings, lambda *batch: [_rows(*batch)])
         return model.requires_grad_()
+
+    def _lifted_rows(self, x: Tensor, context: Tensor | None, weights: Tensor) -> list[Rows]:
+        features = self.marginals.features(x, context)
+        return [_rows(self.marginals.lift(x)[0].float(), None if features is None else features.float(), weights)]
 
     def _noise(self) -> Flow:
         """It starts as uniform noise."""
@@ -164,8 +175,11 @@ class _Lifted:
         return Flow(Real(len(self.marginals.noisy)), couplings, Normal(), told.shape[1])
 
 
-def _task(module: Density, score: Any, tensors: list[Tensor | None], weights: Tensor, training: int) -> Task:
-    rows = Rows(tuple(tensor.contiguous() for tensor in tensors if tensor is not None), weights)
+def _rows(x: Tensor, context: Tensor | None, weights: Tensor) -> Rows:
+    return Rows(tuple(tensor.contiguous() for tensor in (x, context) if tensor is not None), weights)
+
+
+def _task(module: Density, score: Any, rows: Rows, training: int) -> Task:
     return Task(module, score, rows.subset(slice(training)), rows.subset(slice(training, None)))
 
 

@@ -1,13 +1,12 @@
 """The sizes, order and training of the exact table model."""
 
 import math
-import time
 
 import torch
 
 from ..flow import Flow
 from ..table.density import TableModel
-from ..training import Settings
+from ..training import Settings, current_run, now
 from .problem import Problem
 
 MANY_ROWS, MANY_COLUMNS = 8000, 30
@@ -19,40 +18,47 @@ def autoregressive(problem: Problem) -> Flow:
     rows, columns = problem.training, problem.space.size
     if columns > MANY_COLUMNS:
         # A narrow model learns most in a short time. A larger one pays if the time limit would outlast it.
-        if rows > MANY_ROWS and rows * columns / VALUES_A_SECOND < problem.deadline - time.monotonic() < math.inf:
+        if rows > MANY_ROWS and rows * columns / VALUES_A_SECOND < problem.deadline - now() < math.inf:
             return _trained(problem, TableModel(hidden=64, components=16, members=2))
         return _trained(problem, TableModel(hidden=32, components=16))
     if rows > MANY_ROWS:
         return _trained(problem, TableModel(hidden=64, components=32, outcome_members=3, waves=(3, 7)))
-    orders = _orders(problem)
-    if len(orders) > 1:
+    order, *others = orders = _orders(problem)
+    if others:
         x, context, weights = problem.held_out()
-        scores = {}
+        trials = []
         for order in orders:
-            trial = _trained(problem.within(0.1), TableModel(order, components=8), steps=400)
-            scores[order] = (trial.log_prob(x, context).detach() @ weights).item()
-            if time.monotonic() > problem.within(0.5).deadline - 2:
+            trial = _trained(problem.within(0.1), TableModel(order, components=8), steps=400, name=None)
+            trials.append(((trial.log_prob(x, context).detach() @ weights).item(), order, trial))
+            if now() > problem.within(0.5).deadline - 2:
                 break
-        orders = [max(scores, key=scores.__getitem__)]
-    return _trained(problem, TableModel(orders[0], hidden=32, components=12, members=4, outcome_members=4))
+        _, order, best = max(trials, key=lambda trial: trial[0])
+        if current_run().interrupted:
+            return best
+    return _trained(problem, TableModel(order, hidden=32, components=12, members=4, outcome_members=4))
 
 
 def quick_table(problem: Problem) -> Flow:
-    """A small model, for estimates that need many fits."""
+    """A small model, for a flow's labels and for estimates that need many fits."""
     # Strong decay keeps mixtures from overfitting few rows, but would keep a softmax from ever being sure.
     decay = 0.1 if all(column.labels for column in problem.space.columns) else min(1, 7000 / problem.training)
-    return _trained(problem, TableModel(hidden=32, components=8), max(1500, problem.training / 50), decay)
+    return _trained(problem, TableModel(hidden=32, components=8), max(1500, problem.training / 50), decay, "labels")
 
 
-def _trained(problem: Problem, table: TableModel, steps: float | None = None, weight_decay: float = 0.1) -> Flow:
+def _trained(
+    problem: Problem,
+    table: TableModel,
+    steps: float | None = None,
+    weight_decay: float = 0.1,
+    name: str | None = "the columns' networks",
+) -> Flow:
     flow = Flow(problem.space, [], table, problem.given).to(problem.x.device)
     tasks = table.prepare(problem.x, problem.context, problem.weights, problem.training)
     batch_size = 384 if problem.training > MANY_ROWS else 128
     if tasks:
-        settings = Settings(batch_size, learning_rate=1e-2, weight_decay=weight_decay)
-        problem.train(
-            flow, tasks, settings, steps or max(6000, 10 * problem.training / batch_size), trial=bool(steps)
-        )
+        most = steps or max(6000, 10 * problem.training / batch_size)
+        settings = Settings(batch_size, 1e-2, weight_decay, most, name=name)
+        problem.train(flow, tasks, settings, table.rows_for, trial=bool(steps))
     table.set_doubts(*problem.held_out())
     return flow
 

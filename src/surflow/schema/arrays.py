@@ -109,7 +109,7 @@ def dimensions(data: Any) -> int:
     return 1 + dimensions(data[0]) if isinstance(data, list | tuple) and data else getattr(data, "ndim", 0)
 
 
-def _as_array(data: Any) -> np.ndarray:
+def as_array(data: Any) -> np.ndarray:
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise SurflowError("Expected an array, not a file name or a single text.")
     if np.ma.is_masked(data):
@@ -122,7 +122,7 @@ def _as_array(data: Any) -> np.ndarray:
 
 
 def as_images(data: Any) -> np.ndarray:
-    images = _as_array(data)
+    images = as_array(data)
     if images.ndim not in (3, 4) or images.dtype.kind not in "biuf":
         raise SurflowError(
             f"Images are numbers of shape (N, H, W) or (N, C, H, W), not {images.dtype} of shape {images.shape}."
@@ -140,7 +140,7 @@ def _is_text(tokens: np.ndarray) -> bool:
 
 
 def as_tokens(data: Any) -> np.ndarray:
-    tokens = _as_array(data)
+    tokens = as_array(data)
     if _is_text(tokens):
         if len(lengths := set(map(len, tokens))) > 1:
             raise SurflowError(
@@ -243,7 +243,7 @@ def describe_tokens(data: Any, given: Any) -> ArrayInfo:
         )
     labels = tuple(map(plain_value, counts.index))
     vocabulary = ColumnInfo("tokens", "categorical", labels=labels, evidence=f"{len(labels):,} different ones.")
-    dtype = "text" if _is_text(_as_array(data)) else "str" if tokens.dtype.kind == "U" else tokens.dtype.name
+    dtype = "text" if _is_text(as_array(data)) else "str" if tokens.dtype.kind == "U" else tokens.dtype.name
     return ArrayInfo(tokens.shape[1:], dtype, (vocabulary,), classes=_classes(given, len(tokens)))
 
 

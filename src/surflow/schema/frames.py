@@ -15,7 +15,10 @@ MAX_MAGNITUDE = 1e150  # squares must stay finite
 def as_frame(data: Any) -> pd.DataFrame:
     """Any accepted table as a DataFrame. An array's columns are named 0, 1 and so on."""
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
-        raise SurflowError("Expected a table, not a file name. Read the file first, as with pandas.read_csv.")
+        raise SurflowError(
+            "Expected a table, not a file name. Read the file first, as with pandas.read_csv. Only "
+            "fit and inspect take a path, and only of Parquet data."
+        )
     if isinstance(data, pd.Series | dict | np.ma.MaskedArray):
         data = pd.DataFrame(data)
     if not isinstance(data, pd.DataFrame):
@@ -77,6 +80,8 @@ def to_numbers(series: pd.Series) -> np.ndarray:
         raise SurflowError(
             f"{locate(series, stray)}, which is not a plain number such as -1234.5. Correct it, or leave the "
             "cell empty for a gap. If the column holds labels, declare it categorical; or ignore it."
+            + " Or use --missing, --skip-lines, --decimal or --thousands."
+            * (series.index.name == "line")
         )
     limit = 2.0**53 if parsed.dtype.kind in "iu" else MAX_MAGNITUDE
     if (wild := np.abs(numbers) >= limit).any():

@@ -13,10 +13,11 @@ from rich.table import Table
 from ..columns import Column, ColumnInfo, Name, parse_column
 from ..display import grid, render
 from ..errors import SurflowError, SurflowWarning
+from .codes import fill_code
 from .frames import find_columns, locate, plain_value, to_numbers
 from .numbers import describe_numbers
 
-MAX_LABELS = 20_000
+MAX_COLUMNS, MAX_LABELS = 2000, 20_000
 ENOUGH_ROWS = 20  # to tell a row number, a copy or free text from a coincidence
 _DECORATED_NUMBER = (
     r"[<>~$€£(]?\s*[-+−]?\s*[$€£]?\d[\d.,'\s]*(?:[eEdD][-+]?\d+)?\s*(?:[%)€]|°\w?)?"  # as in $1,200 or 45%
@@ -58,9 +59,16 @@ class Schema(Mapping[Name, ColumnInfo]):
         return render(self)
 
 
+def require_few_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise SurflowError(f"The table has {count:,} columns; the limit is {MAX_COLUMNS:,}. Are its rows columns?")
+
+
 def describe_columns(
-    frame: pd.DataFrame, columns: Declarations, left_out: Mapping[Any, str], given: Sequence[Any]
+    frame: pd.DataFrame, columns: Declarations, left_out: Mapping[Any, str], given: Sequence[Any], rows: int = 0
 ) -> list[ColumnInfo]:
+    """`rows` are those of the whole table, if the frame is a sample."""
+    require_few_columns(frame.shape[1] - len(left_out))
     if frame.empty:
         raise SurflowError(f"The data has no {'rows' if frame.shape[1] else 'columns'}.")
     if not isinstance(columns, Mapping):
@@ -75,13 +83,15 @@ def describe_columns(
     for label, series in frame.items():
         name = plain_value(label)
         info = ColumnInfo(name, "ignored", missing=float(series.isna().mean()), evidence=left_out.get(label, ""))
-        found[label] = info if label in left_out else _describe(info, series, declared.get(label), label in given)
+        if label not in left_out:
+            info = _describe(info, series, declared.get(label), label in given, rows or len(frame))
+        found[label] = info
     if len(frame) >= ENOUGH_ROWS:
         _mark_copies(frame, found, kept={*declared, *given})
     return list(found.values())
 
 
-def _describe(info: ColumnInfo, series: pd.Series, declared: Column | None, given: bool) -> ColumnInfo:
+def _describe(info: ColumnInfo, series: pd.Series, declared: Column | None, given: bool, rows: int) -> ColumnInfo:
     present, dtype = series.dropna(), series.dtype
     info = replace(info, dtype=str(dtype))
     if present.empty:
@@ -110,8 +120,12 @@ def _describe(info: ColumnInfo, series: pd.Series, declared: Column | None, give
                 return replace(info, kind="text", evidence=reason)
             return _labelled(info, present, "")
     numbers = to_numbers(present)
-    if declared is None and not given and not info.missing and _counts_rows(numbers):
+    if declared is None and not given and not info.missing and _counts_rows(numbers, rows):
         return replace(info, kind="row number", evidence="It counts the rows. Left out, unless declared.")
+    if (code := fill_code(numbers)) is not None and not (declared and declared.atoms):
+        how = f"use --missing={code:.7g}" if series.index.name == "line" else "replace it with NaN"
+        message = f"{locate(present, numbers == code)}, far from its other values. If that stands for a gap, {how}."
+        warnings.warn(message, SurflowWarning, stacklevel=2)
     keeps_dtype = dtype.kind in "iuf" or info.dtype == "object"
     described = describe_numbers(info if keeps_dtype else replace(info, dtype="float64"), numbers, declared)
     return described or _labelled(info, present, "A few repeated numbers, taken as labels.")
@@ -139,13 +153,13 @@ def _mostly_numbers(present: pd.Series) -> bool:
     return bool(counts[numeric].sum() >= counts.sum() / 2 or numeric.mean() > 0.8)
 
 
-def _counts_rows(numbers: np.ndarray) -> bool:
+def _counts_rows(numbers: np.ndarray, rows: int) -> bool:
     """Whole numbers that never repeat: all of a range in any order, or most of one in rising order."""
     if len(numbers) < ENOUGH_ROWS or (numbers != numbers.round()).any():
         return False
     span = np.ptp(numbers) + 1
     rising = bool((np.diff(numbers) > 0).all())
-    return bool(span <= 2 * len(numbers) if rising else span <= 1.5 * len(numbers) and pd.Index(numbers).is_unique)
+    return bool(span <= 2 * rows if rising else span <= 1.5 * rows and pd.Index(numbers).is_unique)
 
 
 def _labelled(info: ColumnInfo, present: pd.Series, reason: str) -> ColumnInfo:

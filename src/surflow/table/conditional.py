@@ -24,7 +24,7 @@ class Conditional:
         self.weights = self.locations = self.scales = features.new_ones(VIEWS, 1, features.shape[1])
         for factors, part in own:
             chosen = torch.arange(factors.members, device=features.device) + part * factors.members
-            inputs, doubt = features[: factors.inputs].to(dtype).T, factors.doubt[part].item()
+            inputs, doubt = factors.inputs_of(part, features).to(dtype).T, factors.doubt[part].item()
             if isinstance(factors, OutcomeFactors):
                 network = (
                     factors.log_probabilities(chosen, inputs)[:, : self.outcomes.learned].double().exp().mean(0)

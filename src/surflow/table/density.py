@@ -17,7 +17,9 @@ from .encoder import ONE_HOT_LIMIT, Encoded, Encoder
 from .factors import BodyFactors, Factors, OutcomeFactors, Size
 from .line import Line
 from .outcomes import BODY
+from .relevance import MAX_INPUTS, relevance, sketch
 
+SKETCH_ROWS = 8000
 MIN_DOUBT = 1e-4  # the marginal's least weight, which limits what one wild row can cost
 
 
@@ -72,6 +74,9 @@ class TableModel(Density):
                 kinds.setdefault(("outcome", 0 if learned <= ONE_HOT_LIMIT else learned), []).append(j)
             if encoder.outcomes.numeric:
                 kinds.setdefault(("body", encoder.axis.circular), []).append(j)
+        # Each column costs some Python for every piece of the rows, and a softmax much memory for every row.
+        classes = max(encoder.outcomes.learned for encoder in encoders.values())
+        self.rows_at_once = min(max(2**17 // space.size, 4096), max(2**21 // classes, 128))
         self.factors = nn.ModuleList()
         for (kind, circular), group in kinds.items() if self.size.members else ():
             common = group, [encoders[j].start for j in group]
@@ -94,9 +99,7 @@ class TableModel(Density):
         rows = x.reshape(-1, x.shape[-1]).T.contiguous()
         if not self.factors:
             return self.terms_alone(x)
-        features = self.blank_features(x.shape[:-1], context)
-        encoded = {j: self.encoders[j].encode(rows[j], features) for j in self.order}
-        inputs = features.T.to(self._like.dtype, memory_format=torch.contiguous_format)
+        inputs, encoded = self._encoded(x, context)
         outcome: dict[int, Tensor] = {}
         body: dict[int, Tensor] = {}
         for factors in self.factors:
@@ -111,6 +114,12 @@ class TableModel(Density):
             for j, encoder in enumerate(self.encoders)
         ]
         return torch.stack(terms).reshape(len(terms), *x.shape[:-1])
+
+    def _encoded(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, dict[int, Encoded]]:
+        """The networks' (rows, features), and each column as their target."""
+        features, columns = self.blank_features(x.shape[:-1], context), x.reshape(-1, x.shape[-1]).T.contiguous()
+        encoded = {j: self.encoders[j].encode(columns[j], features) for j in self.order}
+        return features.T.to(self._like.dtype, memory_format=torch.contiguous_format), encoded
 
     def terms_alone(self, x: Tensor) -> Tensor:
         """The terms if each column followed its marginal."""
@@ -167,28 +176,50 @@ class TableModel(Density):
         columns = given + [(self.encoders[j], x[:, j]) for j in self.order]
         for j, (encoder, values) in zip([-1] * len(given) + self.order, columns, strict=True):
             encoded[j] = encoder.fit(values.contiguous(), features, weights, training)
-        inputs, tasks = features.T.to(self._like.dtype).contiguous(), []
-        for factors in self.factors:
+        if self.width > MAX_INPUTS:
+            self._choose_inputs(sketch(features[:, :training], SKETCH_ROWS))
+        inputs, tasks = features.T.to(self._like.dtype, memory_format=torch.contiguous_format), []
+        del features
+        for factors, rows in zip(self.factors, self._rows(inputs, encoded, weights), strict=True):
             if isinstance(factors, OutcomeFactors):
                 for prior, j in zip(factors.prior, factors.columns, strict=True):
                     prior[: self.encoders[j].outcomes.learned, 0] = self.encoders[j].log_frequencies
-            tensors = [inputs, *(t.contiguous() for t in self._targets(factors, encoded)[0])]
-            rows = Rows(tuple(t[:training] for t in tensors), weights[:training])
-            held_out = Rows(tuple(t[training:] for t in tensors), weights[training:])
             names = [
                 f"column {self.encoders[j].column.name!r}" for j in factors.columns for _ in range(factors.members)
             ]
-            tasks.append(Task(factors, type(factors).log_prob, rows, held_out, names))
+            # A copy, so that the held-out rows do not keep the others in memory once fresh ones replace them.
+            parts = rows.subset(slice(training)), rows.subset(torch.arange(training, len(x)))
+            tasks.append(Task(factors, type(factors).log_prob, *parts, names, 1 / factors.members))
         return tasks
+
+    def _choose_inputs(self, sketched: Tensor) -> None:
+        """The running means of the errors are nearly alike, so each network gets the latest and no other."""
+        ordinary = torch.ones(self.width, dtype=torch.bool, device=sketched.device)
+        ordinary[[encoder.errors[0] for encoder in (*self.given, *self.encoders) if encoder.errors[1]]] = False
+        for factors in self.factors:
+            for chosen, j in zip(factors.chosen.unflatten(0, (-1, factors.members)), factors.columns, strict=True):
+                if (start := (encoder := self.encoders[j]).start) > MAX_INPUTS:
+                    own = slice(start, start + encoder.width)
+                    strength = relevance(sketched[:start], sketched[own][ordinary[own]]) * ordinary[:start]
+                    strength[encoder.errors_before[0]] += bool(encoder.errors_before[1])
+                    chosen[:] = strength.topk(MAX_INPUTS).indices.sort().values
+
+    @torch.no_grad()
+    def rows_for(self, x: Tensor, context: Tensor | None, weights: Tensor) -> list[Rows]:
+        """Other rows for the tasks that `prepare` set."""
+        return self._rows(*self._encoded(x, context), weights)
+
+    def _rows(self, inputs: Tensor, encoded: dict[int, Encoded], weights: Tensor) -> list[Rows]:
+        targets = (self._targets(factors, encoded)[0] for factors in self.factors)
+        return [Rows((inputs, *(tensor.contiguous() for tensor in own)), weights) for own in targets]
 
     @torch.no_grad()
     def set_doubts(self, x: Tensor, context: Tensor | None, weights: Tensor) -> None:
         """Mix each factor with its marginal, in the proportion that suits these held-out rows."""
-        features = self.blank_features(x.shape[:-1], context)
-        encoded = {j: self.encoders[j].encode(x[:, j].contiguous(), features) for j in self.order}
+        inputs, encoded = self._encoded(x, context)
         for factors in self.factors:
             targets, log_marginal = self._targets(factors, encoded)
-            log_network = factors.log_prob_in_pieces(features.to(self._like.dtype).T, targets)
+            log_network = factors.log_prob_in_pieces(inputs, targets)
             for part, applies in enumerate(targets[-1].T > 0):
                 pair = torch.stack([log_marginal[part], log_network[part]])[:, applies].softmax(0)
                 doubt = mixing_weights(pair, weights[applies], prior=1 / (1 + int(applies.sum())))[0]

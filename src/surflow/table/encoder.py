@@ -15,6 +15,7 @@ from .axis import Cell, LatticeAxis, axis_for
 from .curve import Curve
 from .outcomes import BODY, IMPOSSIBLE, RESERVE, Outcomes
 from .regression import regress
+from .relevance import MAX_INPUTS
 
 VIEWS = 2  # the column's axis, and its curve's scale
 ONE_HOT_LIMIT = 64  # outcomes beyond it share a short code
@@ -166,7 +167,9 @@ class Encoder(Precise):
         return torch.cat(inputs)
 
     def predict(self, features: Tensor) -> Tensor:
-        linear = torch.stack([features[: self.start].T @ slopes for slopes in self.slopes])
+        used = self.slopes.any(0) if self.start > MAX_INPUTS else slice(None)
+        predictors = features[: self.start][used].T
+        linear = torch.stack([predictors @ slopes[used] for slopes in self.slopes])
         return (linear + self.levels).clamp(*self.reach)
 
     def views(self, x: Tensor, codes: Tensor, log_kept: Tensor | None = None) -> tuple[Cell, Tensor, Tensor]:

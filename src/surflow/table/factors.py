@@ -10,6 +10,7 @@ from torch.nn.functional import logsigmoid
 from ..kernels.cells import log_cell_mass
 from ..kernels.networks import LANES, layer_shapes, run_networks
 from .encoder import VIEWS
+from .relevance import MAX_INPUTS
 
 CACHED_OUTPUTS = 2**20
 WINDINGS = 3  # turns on each side; with the widest component, they leave out under 1e-6 of the mass
@@ -32,15 +33,18 @@ class Factors(nn.Module):
     """
 
     visible: Tensor
+    chosen: Tensor  # (networks, MAX_INPUTS) features, or none if every network can read all that it may
     doubt: Tensor  # the weight of the column's marginal, mixed into each factor
 
     def __init__(self, columns: list[int], visible: list[int], size: Size, bias: Tensor) -> None:
         super().__init__()
         hidden, depth, self.members = size
-        visible = [seen for seen in visible for _ in range(self.members)]
+        choices = MAX_INPUTS if max(visible) > MAX_INPUTS else 0
+        visible = [min(seen, MAX_INPUTS) for seen in visible for _ in range(self.members)]
         self.columns, self.inputs, self.width = columns, max(*visible, 1), len(bias)
         self.sizes = self.inputs, hidden, depth, -(-self.width // LANES) * LANES
         self.register_buffer("visible", torch.tensor(visible), persistent=False)
+        self.register_buffer("chosen", torch.arange(choices, dtype=torch.int32).repeat(len(visible), 1))
         self.register_buffer("doubt", torch.full((len(columns),), 0.5))
         first, *inner, last = (torch.zeros(len(visible), *shape) for shape in layer_shapes(self.sizes))
         for layer, seen in zip(first, visible, strict=True):
@@ -52,10 +56,16 @@ class Factors(nn.Module):
         # One row holds all of a network's parameters, so choosing, updating or averaging it is one operation.
         self.weights = nn.Parameter(torch.cat([layer.flatten(1) for layer in (first, *inner, last)], 1))
 
+    def inputs_of(self, factor: int, features: Tensor) -> Tensor:
+        """From all the (features, rows), those that one factor's networks read."""
+        return features[self.chosen[factor * self.members]] if self.chosen.shape[1] else features[: self.inputs]
+
     def outputs(self, parts: Tensor | None, features: Tensor) -> Tensor:
         """(networks, outputs, rows) from (rows, features), in the features' dtype."""
-        weights = _chosen(self.weights, parts).to(features.dtype)
-        outputs = run_networks(weights, features, _chosen(self.visible, parts), self.sizes)
+        weights = _of_parts(self.weights, parts).to(features.dtype)
+        # Features as few as a network's inputs are its inputs already.
+        chosen = _of_parts(self.chosen, parts)[:, : 0 if features.shape[1] == self.inputs else None]
+        outputs = run_networks(weights, features, _of_parts(self.visible, parts), chosen, self.sizes)
         return outputs if self.width == self.sizes[3] else outputs[:, : self.width]
 
     def log_prob(self, parts: Tensor | None, features: Tensor, *targets: Tensor) -> Tensor:
@@ -74,14 +84,14 @@ class Factors(nn.Module):
     def for_networks(self, parts: Tensor | None, per_factor: Tensor) -> Tensor:
         if parts is None and self.members > 1:
             return per_factor.repeat_interleave(self.members, 0)
-        return _chosen(per_factor, None if parts is None else parts // self.members)
+        return _of_parts(per_factor, None if parts is None else parts // self.members)
 
     def blend(self, log_network: Tensor, log_marginal: Tensor) -> Tensor:
         doubt = self.doubt.double()[:, None]
         return torch.logaddexp(log_network + (-doubt).log1p(), log_marginal + doubt.log())
 
 
-def _chosen(tensor: Tensor, parts: Tensor | None) -> Tensor:
+def _of_parts(tensor: Tensor, parts: Tensor | None) -> Tensor:
     return tensor if parts is None else tensor.index_select(0, parts)
 
 

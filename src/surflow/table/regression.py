@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from ..stats import moments, shares
+from .relevance import MAX_INPUTS, relevance, sketch
 
-MAX_ROWS, MAX_PREDICTORS = 8000, 64
+MAX_ROWS, MAX_PREDICTORS, SHORTLIST_ROWS = 8000, 64, 1000
 RIDGES = [1e-10, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e9]
 MIN_SPREAD = 1e-5  # keeps the score of a column that others determine finite
 
@@ -15,6 +16,15 @@ def regress(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Slopes, levels and residual spreads for each row of `targets`. The masks choose among the data's rows."""
     rows, held = (_thinned(mask) for mask in (training, held_out))
+    if len(features) > MAX_INPUTS:
+        some = rows[:: 1 + len(rows) // SHORTLIST_ROWS]
+        strength = relevance(sketch(features[:, some], len(some)), sketch(targets[:, some], len(some)))
+        shortlist, slopes = (
+            strength.topk(2 * MAX_PREDICTORS).indices,
+            features.new_zeros(len(targets), len(features)),
+        )
+        slopes[:, shortlist], levels, spreads = regress(targets, features[shortlist], weights, training, held_out)
+        return slopes, levels, spreads
     x, held_x = features[:, rows].T, features[:, held].T
     fits = [_fit(x, y[rows], weights[rows], held_x, y[held], weights[held]) for y in targets]
     slopes, levels, spreads = (torch.stack(part) for part in zip(*fits, strict=True))

@@ -1,16 +1,15 @@
-"""Reading arrays and folders of images, and writing images as an array or a PNG grid."""
+"""Reading arrays and folders of images, and laying images out as a grid."""
 
 import math
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from .errors import SurflowError
-from .files import require_file
-from .schema.arrays import has_channels_last
+from ..errors import SurflowError
+from ..files import require_file
+from ..schema.arrays import has_channels_last
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 FOLDER_LABELS = "folder"
@@ -56,14 +55,6 @@ def _array(path: Path, name: str | None = None) -> np.ndarray:
     raise SurflowError(f"{path} {wanted}. It holds {listed}.")
 
 
-def _pillow() -> Any:
-    try:
-        from PIL import Image
-    except ImportError:
-        raise SurflowError("Image files need Pillow: pip install 'surflow[images]'") from None
-    return Image
-
-
 def _folder(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Images in the order of their names, and the subfolder that each is in."""
     files = [file.relative_to(path) for file in sorted(path.rglob("*")) if file.suffix.lower() in IMAGE_SUFFIXES]
@@ -82,40 +73,24 @@ def _folder(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _image(file: Path) -> np.ndarray:
-    pillow = _pillow()
     try:
-        with pillow.open(file) as image:
-            if getattr(image, "n_frames", 1) > 1:
+        with Image.open(file) as opened:
+            if getattr(opened, "n_frames", 1) > 1:
                 raise ValueError("it has several frames")
             # A palette's numbers are no brightnesses, and an alpha that hides nothing is no data.
-            image = image.convert("RGBA") if image.mode in ("P", "PA", "LA", "CMYK", "YCbCr") else image
+            image = opened.convert("RGBA") if opened.mode in ("P", "PA", "LA", "CMYK", "YCbCr") else opened
             array = np.asarray(image.convert("L") if image.mode == "1" else image)
-    except (OSError, ValueError, pillow.DecompressionBombError) as error:
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise SurflowError(f"Cannot read {file}: {str(error).rstrip('.')}.") from error
     if array.shape[2:] == (4,) and (array[..., 3] == 255).all():
         array = array[..., :3]
     return array if array.ndim == 2 else np.moveaxis(array, -1, 0)
 
 
-def array_writer(path: Path) -> Callable[[Any, Path], None]:
-    """A function that writes images or sequences in the format that this name asks for."""
-    if path.suffix.lower() == ".png":
-        pillow = _pillow()
-        return lambda images, draft: pillow.fromarray(as_grid(np.asarray(images))).save(draft, "PNG")
-    if path.suffix.lower() != ".npy":
-        raise SurflowError(f"Cannot write {path}: images and sequences go to .npy, or images to .png as a grid.")
-
-    def write(array: Any, draft: Path) -> None:
-        with draft.open("wb") as file:
-            np.save(file, array, allow_pickle=False)
-
-    return write
-
-
 def as_grid(images: np.ndarray) -> np.ndarray:
     """One picture of bytes, with a grey line between the images. Other types are stretched over that range."""
-    if images.ndim < 3 or not 0 < len(images) <= MAX_GRID:
-        raise SurflowError(f"A PNG grid holds 1 to {MAX_GRID:,} images. Write an .npy file.")
+    if images.ndim < 3 or not len(images):
+        raise SurflowError("A PNG grid holds one image or more, and no sequences. Write an .npy file.")
     images = (
         images[..., None]
         if images.ndim == 3

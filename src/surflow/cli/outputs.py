@@ -1,0 +1,34 @@
+"""The files that commands write."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import SurflowError
+from ..files import replacing
+from ..io import writers
+from ..models import ArrayModel, Model
+from .console import tell
+from .inputs import is_netcdf, is_of_fields
+
+
+def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise SurflowError(f"{output} is also an input. Choose another name for the output.")
+
+
+@contextmanager
+def writing(output: Path, *inputs: Path | None, like: Model | None, rows: int = 0) -> Iterator[writers.Append]:
+    """A function that writes data like a model's, or else a table."""
+    refuse_overwriting(output, *inputs)
+    if like is None or not is_of_fields(like):
+        with writers.writing(output, isinstance(like, ArrayModel), rows) as append:
+            yield append
+    elif is_netcdf(output):
+        from ..fields.netcdf import write_netcdf
+
+        with replacing(output) as draft:
+            yield lambda field: write_netcdf(field, draft)
+    else:
+        raise SurflowError(f"Cannot write {output}: a field's results keep their coordinates, so name it .nc.")
+    tell(f"Wrote {output}.")

@@ -1,0 +1,43 @@
+"""Picking observations and maps out of a field, for its report."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import xarray as xr
+
+from ..report import Map
+
+
+def rows_at(blocks: Iterable[np.ndarray], positions: np.ndarray) -> np.ndarray:
+    """The rows at these positions among all the blocks', in the order asked for."""
+    found, start = dict[int, np.ndarray](), 0
+    for block in blocks:
+        inside = positions[(positions >= start) & (positions < start + len(block))]
+        found.update(zip(inside, block[inside - start], strict=True))
+        start += len(block)
+    return np.stack([found[position] for position in positions])
+
+
+def place_of(scores: xr.DataArray, position: int) -> str:
+    at = scores[np.unravel_index(position, scores.shape)]
+    values = {
+        dim: at[dim].values[()] if dim in at.coords else index
+        for dim, index in zip(scores.dims, np.unravel_index(position, scores.shape), strict=True)
+    }
+    spelled = (
+        f"{dim} {v:.6g}" if isinstance(v, np.floating) else f"{dim} {str(v)[:19]}" for dim, v in values.items()
+    )
+    return ", ".join(spelled) or "the field"
+
+
+def first_map(array: xr.DataArray) -> xr.DataArray:
+    return array[(0,) * (array.ndim - 2)]
+
+
+def as_maps(title: str, values: np.ndarray, like: xr.DataArray, scale: str = "") -> list[Map]:
+    """A map along the last two dimensions of `like`, with rising coordinates upwards; or none, for a line."""
+    if values.ndim != 2 or min(values.shape) < 2:
+        return []
+    rows = like[like.dims[-2]].to_numpy()
+    rising = len(rows) < 2 or rows[0] < rows[-1]
+    return [Map(title, values[::-1] if rising else values, scale or f"{like.name} {like.attrs.get('units', '')}")]

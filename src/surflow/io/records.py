@@ -1,0 +1,93 @@
+"""A text file's or a worksheet's rows, as lists of texts with their line numbers."""
+
+import csv
+import gzip
+import itertools
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import SurflowError
+from ..extras import require_extra
+from .options import Reading
+
+SEPARATORS = ["\t", ";", ",", "|"]  # where two fit equally, commas are the likelier to be part of a value
+SAMPLE_LINES = 1000  # from which the separator, the header and the decimal mark are worked out
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+Record = tuple[int, list[str]]
+
+
+def text_records(path: Path, reading: Reading) -> tuple[Iterator[Record], str]:
+    """The records, and their separator."""
+    lines = _lines(path, reading)
+    start = list(itertools.islice(lines, SAMPLE_LINES))
+    separator = reading.separator or _separator(start)
+    return _split(itertools.chain(start, lines), separator, reading), separator
+
+
+def _lines(path: Path, reading: Reading) -> Iterator[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding=reading.encoding, newline="") as file:
+        lines, skipped = itertools.chain([file.readline().removeprefix("\ufeff")], file), reading.skipped
+        if not skipped:
+            yield from lines
+        for number, line in enumerate(lines, 1):
+            yield "\n" if any(number in span for span in skipped) else line
+
+
+def _separator(lines: list[str]) -> str:
+    lines = [line for line in lines if line.strip() and not line.startswith("#")]
+
+    def fit(separator: str) -> int:
+        """How many lines it divides into the usual number of fields, if that is several."""
+        widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+        return sum(count for width, count in widths.most_common(1) if width > 1)
+
+    if fit(best := max(SEPARATORS, key=fit)):
+        return best
+    # Spaces also occur within labels and dates, so they count only between numbers.
+    spaced = [words for line in lines if len(words := line.split()) > 1 and any(map(NUMBER.fullmatch, words))]
+    return " " if 2 * len(spaced) > len(lines) and len(lines[0].split()) > 1 else ","
+
+
+def _split(lines: Iterator[str], separator: str, reading: Reading) -> Iterator[Record]:
+    reader, line, skipped = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1, reading.skipped
+    try:
+        for fields in reader:
+            if reader.line_num > line and any(_holds_rows(field, separator, len(fields)) for field in fields):
+                raise csv.Error("a quotation mark is not closed, and takes in the rows after it")
+            if fields or not any(line in span for span in skipped):
+                yield line, fields
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise SurflowError(f"line {line}: {error}. Correct it, or use --skip-lines {line}.") from None
+
+
+def _holds_rows(field: str, separator: str, width: int) -> bool:
+    later = field.splitlines()[1:]
+    return bool(later) and all(line.count(separator) >= width - 1 for line in later if line)
+
+
+def sheet_records(path: Path, reading: Reading) -> Iterator[Record]:
+    """Formulas give the values that the spreadsheet last saved."""
+    require_extra("xlsx")
+    import openpyxl
+
+    with path.open("rb") as file:
+        with warnings.catch_warnings(action="ignore"):  # of styles that it cannot read
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs write wrong ones, which would cut the table short
+        used = {s.title: s for s in book.worksheets if any(v is not None for row in s.values for v in row)}
+        if reading.sheet not in used and (reading.sheet or len(used) != 1):
+            raise SurflowError(f"its sheets with values are {list(used)}. Choose one with --sheet.")
+        rows, skipped = enumerate(used[reading.sheet or next(iter(used))].values, 1), reading.skipped
+        start = list(itertools.islice(rows, SAMPLE_LINES))
+        width = max(len(row) for _, row in start)
+        for line, row in itertools.chain(start, rows):
+            if not any(line in span for span in skipped):
+                yield line, ["" if value is None else str(value) for value in row] + [""] * (width - len(row))

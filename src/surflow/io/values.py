@@ -1,0 +1,124 @@
+"""From a column of texts to numbers, labels and gaps."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import SurflowError
+from ..schema.codes import fill_code
+from ..schema.frames import locate
+from .options import Reading
+from .records import NUMBER, Record
+
+GAPS = {"", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "-nan", "NULL", "null", "<NA>"}
+# Gaps among numbers, in any letter case, though each could be a label. A dash often means zero, so it is neither.
+WEAK_GAPS = {"none", "missing", "unknown", "null", "n/a", "na", "n.a.", "?", ".", "\\n"}
+FORMULA = re.compile(r"'*([=@\t\r]|[-+].)")
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}({0}\d{{3}})+"
+
+
+def decimal_mark(sample: list[Record], separator: str, reading: Reading) -> str:
+    """1,234 alone could be a thousand and more, so it decides nothing, and is refused later as text."""
+    if reading.decimal or reading.thousands in (".", ","):
+        return reading.decimal or {".": ",", ",": "."}[str(reading.thousands)]
+    spaced = str.maketrans("", "", " \xa0\u202f'")
+    numbers = [(line, f) for line, fields in sample for f in fields if NUMBER.fullmatch(f.translate(spaced))]
+    dotted, commas = ([(line, n) for line, n in numbers if mark in n] for mark in ".,")
+    could_group = all(re.fullmatch(_GROUPED.format(r"\."), n) for _, n in dotted)
+    if any(not re.fullmatch(_GROUPED.format(","), n) for _, n in commas) and (
+        could_group or len(commas) > len(dotted)
+    ):
+        return ","
+    if separator == ";" and dotted and could_group:
+        raise SurflowError(
+            f"{dotted[0][1]!r} in line {dotted[0][0]} could have a decimal point or a thousands mark. "
+            "Use --decimal . or --thousands ."
+        )
+    return "."
+
+
+def converted(texts: pd.Series, decimal: str, reading: Reading, verbatim: bool = False) -> pd.Series:
+    """Numbers if every value is one or is missing, and otherwise texts. `verbatim` keeps texts in any case."""
+    gaps = GAPS | set(reading.missing or ())
+    if not (verbatim or reading.thousands):
+        with suppress(ValueError, OverflowError):
+            return pd.Series(_plain_numbers(texts, decimal, gaps), texts.index, name=texts.name)
+    codes, distinct = pd.factorize(texts)
+    values: list[Any] = [None if text in gaps else _unquoted(text) for text in map(str.strip, distinct)]
+    if not verbatim:
+        values = _interpreted(values, texts, codes, decimal, reading.thousands)
+    return pd.Series(values).iloc[codes].set_axis(texts.index).rename(texts.name)
+
+
+def _plain_numbers(texts: pd.Series, decimal: str, gaps: set[str]) -> np.ndarray:
+    """The usual case, with no Python for each value."""
+    values = np.where(texts.isin(gaps), "nan", texts.to_numpy())
+    joined = "\0".join(values)
+    if "_" in joined or (decimal == "," and "." in joined):  # Python would read 1_000
+        raise ValueError
+    if decimal == ",":
+        values = np.array(joined.replace(",", ".").split("\0"), object)
+    return values.astype(float if re.search(r"[^-+\d\0 ]", joined) else np.int64)
+
+
+def _interpreted(
+    values: list[str | None], texts: pd.Series, codes: np.ndarray, decimal: str, thousands: str | None
+) -> list[Any]:
+    if {value.lower() for value in values if value} <= {"true", "false"} and any(values):
+        return [value and value.lower() == "true" for value in values]
+    numbers = [value and _spelled_plainly(value, decimal, thousands) for value in values]
+    strays = np.array(
+        [bool(v and not n and v.lower() not in WEAK_GAPS) for v, n in zip(values, numbers, strict=True)]
+    )
+    if not strays.any() and (any(numbers) or not any(values)):
+        return [
+            np.nan if not n else int(n) if n.lstrip("-+").isdigit() and len(n) < 19 else float(n) for n in numbers
+        ]
+    dotted = np.array([decimal == "," and bool(value and NUMBER.fullmatch(value)) for value in values]) & strays
+    if 2 * (strays & ~dotted)[codes].sum() > len(codes) or not (any(numbers) or dotted.any()):
+        return values
+    if dotted.any():
+        raise SurflowError(
+            f"{locate(texts, dotted[codes])}, and the file has decimal commas. If the point marks thousands, use "
+            "--thousands . and otherwise correct it."
+        )
+    # The stray texts are left for whoever knows if the column should hold numbers.
+    return [number or value for number, value in zip(numbers, values, strict=True)]
+
+
+def _spelled_plainly(text: str, decimal: str, thousands: str | None) -> str | None:
+    text = re.sub("[\xa0\u202f]", " ", text).replace("−", "-")
+    whole, mark, fraction = text.partition(decimal)
+    if thousands and re.fullmatch(_GROUPED.format(re.escape(thousands)), whole):
+        whole = whole.replace(thousands, "")
+    plain = whole + "." * bool(mark) + fraction
+    return plain if NUMBER.fullmatch(plain) and not re.search("[.,]", whole + fraction) else None
+
+
+def _unquoted(text: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it."""
+    return text[1:] if text[:1] == "'" and FORMULA.match(text) else text
+
+
+def with_gaps(frame: pd.DataFrame, reading: Reading, unchecked: Sequence[str] = ()) -> pd.DataFrame:
+    """The numbers that the user calls missing become gaps. One that only seems to be such a code is refused."""
+    codes = [float(text.replace(",", ".")) for text in reading.missing or () if NUMBER.fullmatch(text)]
+    for name, column in list(frame.items()):
+        if column.dtype.kind not in "iuf":
+            if reading.missing and column.dtype.kind == "O":
+                frame[name] = column.mask(column.isin(reading.missing))
+            continue
+        if codes and (coded := column.isin([*codes, *np.array(codes, np.float32).tolist()])).any():
+            frame[name] = column = column.mask(coded)
+        if not (reading.keep_codes or str(name) in unchecked):
+            numbers = column.to_numpy(float, na_value=np.nan)
+            if (code := fill_code(numbers)) is not None and not 0 < code < 1e19:  # 999 may well be a price
+                raise SurflowError(
+                    f"{locate(column, numbers == code)}, which looks like a code for a gap. Use "
+                    f"--missing={code:.7g}, or --keep-codes if it is a real value."
+                )
+    return frame

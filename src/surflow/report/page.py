@@ -1,0 +1,66 @@
+"""The report as HTML. The template escapes everything that it is given."""
+
+import html
+from collections.abc import Sequence
+from os import PathLike
+
+import jinja2
+import numpy as np
+
+from ..display import printable
+from ..files import replacing
+from ..ledger import Ledger
+from ..quality import MIN_ROWS, two_sample_test
+from ..schema.inspection import Schema
+from ..training import LearningCurve
+from . import checks
+from .exhibits import Exhibits
+from .figures import figures
+
+
+class Report(str):
+    """A page of HTML that needs no other file and runs no script. A notebook shows it."""
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the page. An earlier file is replaced only by a whole one."""
+        with replacing(path) as draft:
+            draft.write_text(self, encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return f"<Report of {len(self):,} characters of HTML>"
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox srcdoc="{html.escape(self)}" style="width:100%;height:80vh;border:0"></iframe>'
+
+
+def page(
+    title: str,
+    schema: Schema,
+    ledger: Ledger,
+    validation: Ledger | None,
+    curves: Sequence[LearningCurve],
+    scores: np.ndarray,
+    shown: Exhibits,
+) -> Report:
+    enough = shown.judged is not None and min(map(len, shown.judged)) >= MIN_ROWS
+    test = two_sample_test(*shown.judged, seed=None) if shown.judged and enough else None
+    found = checks.of_ledger(ledger, validation, scores)
+    found += [] if shown.z is None else checks.of_scores(shown.z)
+    found += [] if test is None else [checks.of_samples(test)]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("surflow.report", "."),
+        autoescape=True,
+        trim_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str and not value.isprintable() else value,
+    )
+    return Report(
+        templates.get_template("page.html").render(
+            title=title,
+            schema=schema,
+            ledger=ledger,
+            checks=found,
+            test=test,
+            shown=shown,
+            pictures=figures(ledger, curves, shown),
+        )
+    )

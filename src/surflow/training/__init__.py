@@ -1,0 +1,11 @@
+"""The training loop.
+
+It trains tasks. A task is a module with one or more parts that share no parameters, such as the networks of a
+table's columns. Each part is judged on held-out rows, stops when it stalls, and keeps its own best state.
+"""
+
+from .loop import optimize
+from .run import LearningCurve, current_run, now, running, within
+from .tasks import Rows, Settings, Task
+
+__all__ = ["LearningCurve", "Rows", "Settings", "Task", "current_run", "now", "optimize", "running", "within"]
