@@ -77,7 +77,7 @@ def ablations(folder):
         with torch.no_grad():
             scores[name] = torch.cat([flow.log_prob(piece) for piece in test.split(100)])
         cost = flow.ledger(test[:100], seed=0).noise_cost / 784 / math.log(2)
-        row(name, bits(scores[name], 784), bits(scores[name] - scores["Flow++"], 784), f"{cost:.3f}")
+        row(name, bits(scores[name], 784), bits(scores[name] - scores["Flow++"], 784), f"{cost:.4f}")
 
 
 def glow(width):

@@ -35,9 +35,11 @@ def main(path):
     print(f"the retrieval is reproduced to {float(error):.0e} of its spread")
 
     # A likelihood ratio: how much more probable is each spectrum once a typical plume is taken out of it?
-    ratio = model.log_prob(test * np.exp(0.6 * DEPTH * ABSORPTION)) - model.log_prob(test)
-    maps = {"synthetic plumes": plume, "matched filter": retrieved.values, "likelihood ratio": ratio.values}
-    for (name, values), axes in zip(maps.items(), panels(1, 3, size=3)[0], strict=True):
+    # The ledger divides it. The detail is unlike the training region's, so its share is mostly noise.
+    ratio = model.terms(test * np.exp(0.6 * DEPTH * ABSORPTION)) - model.terms(test)
+    maps = {"synthetic plumes": plume, "matched filter": retrieved.values}
+    maps |= {"observation term": ratio.sel(term="observation").values, "both terms": ratio.sum("term").values}
+    for (name, values), axes in zip(maps.items(), panels(1, 4, size=3)[0], strict=True):
         if values is not plume:
             name += f": AUC {roc_auc_score(plume.ravel() > 0, values.ravel()):.4f}"
             print(name)

@@ -181,6 +181,16 @@ def classes_in(description):
     return set().union(*map(classes_in, description)) if isinstance(description, list) else set()
 
 
+def test_a_table_of_any_width_has_the_same_gradient_in_its_kernel_and_its_twin():
+    flow, x = Flow(PLANE, [], densities.Table(hidden=5)), torch.randn(50, 2)
+    with torch.no_grad():
+        next(flow.parameters()).normal_(0, 0.2)
+    found, wanted = (
+        torch.autograd.grad(f.log_prob(x).sum(), f.parameters()) for f in (flow, copy.deepcopy(flow).double())
+    )
+    torch.testing.assert_close(found[0].double(), wanted[0], atol=1e-3, rtol=1e-3)
+
+
 def test_every_registered_class_has_an_example(model, rng):
     # Models of fields keep their promises in test_fields.py and test_operators.py.
     # Models of tables keep their promises in test_table_probabilities.py and test_flow_methods.py.

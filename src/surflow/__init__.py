@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import densities, layers, maps, nets, operators, plots, spaces, splits, testing
     from .approximation import Normalizer, approximate
-    from .columns import Column
+    from .columns import Column, ColumnInfo
     from .comparison import Comparison, compare
     from .core import Density, Layer
     from .errors import SurflowError, SurflowWarning
@@ -15,22 +15,25 @@ if TYPE_CHECKING:
     from .flow import Flow
     from .information import Estimate, entropy, kl_divergence, mutual_information, total_correlation
     from .learning import train
-    from .ledger import Ledger
+    from .ledger import Ledger, Term
     from .models import Model, load
     from .quality import Copies, TwoSampleTest, find_copies, two_sample_test
     from .registry import register
     from .report.page import Report
     from .schema.inspection import Schema
+    from .training import LearningCurve
 
 __version__ = "0.1.0"
 __all__ = [
     "Column",
+    "ColumnInfo",
     "Comparison",
     "Copies",
     "Density",
     "Estimate",
     "Flow",
     "Layer",
+    "LearningCurve",
     "Ledger",
     "Model",
     "Normalizer",
@@ -38,6 +41,7 @@ __all__ = [
     "Schema",
     "SurflowError",
     "SurflowWarning",
+    "Term",
     "TwoSampleTest",
     "approximate",
     "compare",
@@ -65,7 +69,7 @@ __all__ = [
 
 # Names are imported on first use, so that the command's help does not wait for PyTorch.
 _HOMES = {
-    "columns": ["Column"],
+    "columns": ["Column", "ColumnInfo"],
     "comparison": ["Comparison", "compare"],
     "quality": ["Copies", "TwoSampleTest", "find_copies", "two_sample_test"],
     "core": ["Density", "Layer"],
@@ -77,7 +81,8 @@ _HOMES = {
     "approximation": ["Normalizer", "approximate"],
     "registry": ["register"],
     "report.page": ["Report"],
-    "ledger": ["Ledger"],
+    "ledger": ["Ledger", "Term"],
+    "training": ["LearningCurve"],
     "models": ["Model", "load"],
     "schema.inspection": ["Schema"],
     "fitting.inspection": ["inspect"],

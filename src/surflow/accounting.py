@@ -17,10 +17,10 @@ COST_VALUES, COST_ROWS = 2**18, (8, 1000)  # the work spent on estimating what t
 
 def draw_up(flow: Any, x: Tensor, context: Tensor | None, k: int) -> Ledger:
     """The ledger of (rows, *shape) observations, with k draws for each."""
-    pieces = (_weighed(flow, rows, given, k) for rows, given in flow.chunks(x, context, k))
+    pieces = (_weighed(flow, rows, given, k) for rows, given in flow._chunks(x, context, k))
     ledger = ledger_of(flow.accounts, pieces, k, flow.space.measure, flow.space.size)
-    ledger, leak = replace(ledger, lattice=flow.space.lattice, scheme=flow.schemes), flow.leak(context)
-    return ledger.as_bound(f"It is a bound because {leak}") if leak else ledger
+    ledger, leak = replace(ledger, lattice=flow.space.lattice, scheme=flow._schemes), flow.leak(context)
+    return ledger._as_bound(f"It is a bound because {leak}") if leak else ledger
 
 
 def ledger_of(
@@ -61,7 +61,7 @@ def _weighed(flow: Any, x: Tensor, context: Tensor | None, k: int) -> tuple[Weig
         single.add_(terms.sum((0, 1)) / k)
         return weigh(terms)
 
-    return merged(map(piece, flow.pieces(x, k))), single
+    return merged(map(piece, flow._pieces(x, k))), single
 
 
 def noise_cost(flow: Any, x: Tensor, context: Tensor | None, k: int) -> float:
@@ -75,7 +75,7 @@ def noise_cost(flow: Any, x: Tensor, context: Tensor | None, k: int) -> float:
     )
     some = torch.randperm(len(x))[:count]
     gains = []
-    for rows, given in flow.chunks(x[some], None if context is None else context[some], groups * k):
+    for rows, given in flow._chunks(x[some], None if context is None else context[some], groups * k):
         scores = flow.log_prob(rows.expand(groups, *rows.shape), given, k=k).double()
         gains.append(scores.logsumexp(0) - math.log(groups) - scores.mean(0))
     return torch.cat(gains).nanmean().item() * groups / (groups - 1)

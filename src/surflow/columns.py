@@ -10,6 +10,9 @@ from .registry import register
 Name = str | int
 Bounds = tuple[float | None, float | None]
 KINDS = ("continuous", "rounded", "categorical", "circular")
+MAX_COLUMNS, MAX_LABELS = 2000, 20_000
+MAX_MAGNITUDE = 1e150  # squares must stay finite
+MAX_CELLS = 2.0**50  # float64 must tell a cell from the next
 _SPELLINGS = "continuous, rounded:STEP, categorical, circular:PERIOD or circular:PERIOD:STEP"
 
 
@@ -37,7 +40,7 @@ class Column:
     atoms: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
+        if not isinstance(self.kind, str) or self.kind not in KINDS:
             raise SurflowError(f"{self.kind!r} is not a kind of column. Use {_SPELLINGS}.")
         allowed = {
             "continuous": ("bounds", "atoms"),
@@ -57,8 +60,13 @@ class Column:
             raise SurflowError(f"The step {self.step:g} does not divide the period {self.period:g}.")
 
 
+def require_few_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise SurflowError(f"The table has {count:,} columns; the limit is {MAX_COLUMNS:,}. Are its rows columns?")
+
+
 def divides(step: float, period: float) -> bool:
-    return round(period / step) >= 2 and abs(period / step - round(period / step)) < 0.01
+    return 1.5 <= period / step <= MAX_CELLS and abs(period / step - round(period / step)) < 0.01
 
 
 def _checked(field: str, value: Any) -> Any:
@@ -72,9 +80,11 @@ def _checked(field: str, value: Any) -> Any:
             )
             if lower is None or upper is None or lower < upper:
                 return lower, upper
-        elif math.isfinite(float(value)) and (float(value) > 0 or field not in ("step", "period")):
+        elif abs(float(value)) < MAX_MAGNITUDE and (
+            float(value) > 1 / MAX_MAGNITUDE or field not in ("step", "period")
+        ):
             return float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     wanted = {
         "atoms": "a list of finite numbers",

@@ -76,7 +76,7 @@ def compare(
             )
     difference, error = (a - b).mean(), (a - b).std(ddof=1) / math.sqrt(len(a))
     status_a, status_b = (m.status if isinstance(m, Flow) else m._status_on(data) for m in (first, second))
-    scheme_a, scheme_b = (m.schemes if isinstance(m, Flow) else m._schemes for m in (first, second))
+    scheme_a, scheme_b = first._schemes, second._schemes
     better, conclusion = _conclusion(difference, error, status_a, status_b)
     if "bound" in (status_a, status_b) and scheme_a and scheme_b and scheme_a != scheme_b:
         conclusion += " The noise differs too, and better noise tightens a bound without a better model."
@@ -91,7 +91,7 @@ def compare(
 @torch.no_grad()
 def _scores(model: Model | Flow, data: Any, given: Any, k: int) -> np.ndarray:
     if isinstance(model, Flow):
-        chunks = model.chunks(data, given if model.context else None, k)
+        chunks = model._chunks(data, given if model.context else None, k)
         return torch.cat([model.log_prob(*chunk, k=k) for chunk in chunks]).double().cpu().numpy()
     if isinstance(model, ArrayModel):
         return model.log_prob(data, given=given if model._given else None, k=k)

@@ -5,6 +5,7 @@ variance. Tensors are (*batch, *space.shape), with any number of batch axes. A c
 or ones that broadcast to them.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, Self
@@ -178,9 +179,10 @@ def without_repeats(
     return (), x
 
 
-def require_count(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
-        raise SurflowError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+def require_count(name: str, value: object, least: int, most: float = math.inf) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
+        allowed = f"{least} or more" if most == math.inf else f"from {least} to {most:,}"
+        raise SurflowError(f"{name} must be a whole number, {allowed}, not {value!r}.")
 
 
 def usable_device(name: str | torch.device) -> torch.device:

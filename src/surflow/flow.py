@@ -104,7 +104,7 @@ class Flow(Density):
         return layers + self.base.accounts + branches
 
     @property
-    def schemes(self) -> str | None:
+    def _schemes(self) -> str | None:
         """The noise with which the flow and its parts dequantise."""
         found = (part.scheme for part in self.modules() if isinstance(part, Layer | Density))
         return " and ".join(dict.fromkeys(filter(None, found))) or None
@@ -140,7 +140,7 @@ class Flow(Density):
                 return self._with_choices(*self._scores(x, context, 1))
             most = CHUNK_VALUES * (GRADIENT_CHUNKS if torch.is_grad_enabled() else 1)
             recompute = torch.is_grad_enabled() and x.numel() * k * self.branches > most
-            scores = [self._weighted_score(*rows, k, most, recompute) for rows in self.chunks(x, context, k, most)]
+            scores = [self._weighted_score(*rows, k, most, recompute) for rows in self._chunks(x, context, k, most)]
             return torch.cat(scores).reshape(self.space.batch(x))
 
     def objective(self, x: Tensor, context: Tensor | None = None) -> Tensor:
@@ -153,7 +153,7 @@ class Flow(Density):
             checkpoint(self._scores, x, context, n, use_reentrant=False)
             if recompute
             else self._scores(x, context, n)
-            for n in self.pieces(x, k, most)
+            for n in self._pieces(x, k, most)
         )
         if self.chooses and torch.is_grad_enabled():
             return self._with_choices(*(torch.cat(part) for part in zip(*pieces, strict=True)))
@@ -246,7 +246,7 @@ class Flow(Density):
         """Write a model file that `surflow.load` opens."""
         modelfile.save(self, path)
 
-    def chunks(
+    def _chunks(
         self, x: Tensor, context: Tensor | None, k: int = 1, values: int | None = None
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """Rows and their contexts, in pieces small enough to draw k times each, or else one by one."""
@@ -256,7 +256,7 @@ class Flow(Density):
         pieces = (self.space.cast(piece, self._like.dtype) for piece in x.split(size))
         return zip(pieces, repeat(None) if context is None else context.split(size), strict=False)
 
-    def pieces(self, x: Tensor, k: int, values: int | None = None) -> list[int]:
+    def _pieces(self, x: Tensor, k: int, values: int | None = None) -> list[int]:
         """How to divide k draws for these rows."""
         return piece_sizes(k, (values or CHUNK_VALUES) // max(1, x.numel() * self.branches))
 

@@ -191,7 +191,7 @@ def _fitted(sample: _Sample, method: str, given: _Sample | None = None) -> Flow:
 
 @torch.no_grad()
 def _scores(model: Flow, sample: _Sample, given: _Sample | None = None) -> Tensor:
-    chunks = model.chunks(sample.x, None if given is None else given.x, DRAWS)
+    chunks = model._chunks(sample.x, None if given is None else given.x, DRAWS)
     return torch.cat([model.log_prob(*chunk, k=DRAWS) for chunk in chunks])
 
 

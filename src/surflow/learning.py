@@ -116,7 +116,7 @@ def _score(augment: Any, k: int, flow: Flow, parts: None, x: Tensor, context: Te
     if torch.is_grad_enabled():
         return _objective(flow, _varied(augment, x), context, k)[None]
     with seeded(0):  # the same noise every time, so that two states of a flow differ by less of it
-        return torch.cat([_objective(flow, *chunk, k) for chunk in flow.chunks(x, context, k)])[None]
+        return torch.cat([_objective(flow, *chunk, k) for chunk in flow._chunks(x, context, k)])[None]
 
 
 def _objective(flow: Flow, x: Tensor, context: Tensor | None, k: int) -> Tensor:

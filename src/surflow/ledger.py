@@ -71,10 +71,10 @@ class Ledger:
     noise_cost: float | None = None
     notes: tuple[str, ...] = ()
 
-    def as_bound(self, why: str) -> "Ledger":
-        return replace(self.noting(why), status="bound")
+    def _as_bound(self, why: str) -> "Ledger":
+        return replace(self._noting(why), status="bound")
 
-    def noting(self, *notes: str) -> "Ledger":
+    def _noting(self, *notes: str) -> "Ledger":
         return replace(self, notes=(*self.notes, *notes))
 
     def to_frame(self) -> "pd.DataFrame":

@@ -72,7 +72,7 @@ def check_split(split: Split, fine: Space, *, seed: int = 0) -> None:
     # A narrow q would give weights of infinite variance, whose mean says nothing.
     wide = [densities.Normal(scale=2.0) if isinstance(space, Real) else None for space in spaces[1:]]
     check_layer(layers.Draw(split, wide), spaces[0], seed=seed)
-    if len(spaces) == 2 and (built.summed(spaces[1]).count or math.inf) <= MAX_BRANCHES:
+    if len(spaces) == 2 and (built.summed(spaces[1]).log_count or math.inf) <= math.log(MAX_BRANCHES):
         check_layer(layers.Sum(split), spaces[0], seed=seed)
 
 

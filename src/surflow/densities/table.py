@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..columns import ColumnInfo
-from ..core import Account, Density, batch_shape, build_once
+from ..columns import MAX_LABELS, ColumnInfo, require_few_columns
+from ..core import Account, Density, batch_shape, build_once, require_count
 from ..errors import SurflowError
 from ..registry import register
 from ..spaces import Circle, Interval, Labels, Lattice, Positive, Product, Real, Record, Rectified, Space
@@ -34,23 +34,11 @@ class Table(Density):
 
     def __init__(self, hidden: int = 32, components: int = 8, order: Sequence[int] | None = None) -> None:
         super().__init__()
-        if (
-            not isinstance(hidden, int)
-            or hidden < 1
-            or not isinstance(components, int)
-            or components % 2
-            or components < 2
-        ):
-            raise SurflowError(
-                f"A table needs a width and an even number of components, not {hidden} and {components}."
-            )
         self.model = TableModel(order, hidden, components=components)
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
     def build(self, space: Space, context: Space | None) -> None:
         self.space, self.context = space, context
-        if self.model.order and sorted(self.model.order) != list(range(space.size)):
-            raise SurflowError(f"the order must have 0 to {space.size - 1} each once.")
         build_once(self.model, _record(space), context and _record(context))
         # A tensor of these spaces has no gaps or new labels, so the reserve for them goes back to the rest.
         self.log_unreserved = sum(encoder.outcomes.log_unreserved for encoder in self.model.encoders)
@@ -83,6 +71,7 @@ class Table(Density):
 
 
 def _record(space: Space) -> Record:
+    require_few_columns(space.size)
     return Record(tuple(replace(column, name=j) for j, column in enumerate(_columns(space))))
 
 
@@ -100,6 +89,7 @@ def _columns(space: Space) -> list[ColumnInfo]:
             columns.append(replace(column, bounds=ends, hard_bounds=(True, True)) if cells else column)
         return columns
     if isinstance(space, Labels):
+        require_count("The number of classes", space.classes, 2, MAX_LABELS)
         column = ColumnInfo(0, "categorical", labels=tuple(range(space.classes)))
     elif isinstance(space, Circle):
         column = ColumnInfo(0, "circular", origin=0.0, period=space.period)

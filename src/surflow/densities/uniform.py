@@ -23,14 +23,15 @@ class Uniform(Density):
 
     @staticmethod
     def suits(space: Space) -> bool:
-        return isinstance(space, Interval | Circle) or space.count is not None
+        return isinstance(space, Interval | Circle) or space.log_count is not None
 
     def build(self, space: Space, context: Space | None) -> None:
         if not self.suits(space):
             raise SurflowError(f"it needs a bounded space, and would lose the mass of {space} beyond any bounds.")
         self.space, self.context = space, context
         self.ends = (space.lower, space.upper) if isinstance(space, Interval) else (0, getattr(space, "period", 1))
-        self.log_size = math.log(space.count) if space.count else space.size * math.log(self.ends[1] - self.ends[0])
+        log_volume = space.size * math.log(self.ends[1] - self.ends[0])
+        self.log_size = log_volume if space.log_count is None else space.log_count
 
     def log_prob(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         return self._like.new_full(self.space.batch(x), -self.log_size)
@@ -38,7 +39,7 @@ class Uniform(Density):
     def sample(self, n: int | tuple[int, ...], context: Tensor | None = None) -> Tensor:
         space, dtype = self.space, self._like.dtype
         shape = *batch_shape(n, context, self.context), *space.shape
-        if space.count is None:
+        if space.log_count is None:
             return self._like.new_empty(shape).uniform_(*self.ends)
         noise = torch.rand(shape, dtype=torch.float64, device=self._like.device)
         if isinstance(space, Lattice) and space.cells:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
@@ -151,6 +152,9 @@ class Factorised(nn.Module):
         parts = list(
             zip(*(self._pieces(self.observed_part(x, place), place) for x, place, _ in batches), strict=True)
         )
+        import_module(
+            "torch._dynamo"
+        )  # the optimiser would take seconds over this, all from the first part's share
         for done, pieces in enumerate(parts):
             share = within(deadline, 1 / (len(parts) - done))
             examples = [

@@ -73,4 +73,4 @@ class FieldModel(Model):
         sides = zip(grid.tiled_dims, grid.patch, strict=True)
         if edges := [f"{left} of {dim}" for dim, side in sides if (left := arrays[0].sizes[dim] % side)]:
             notes.append(f"Not scored, since they fill no patch: the last {' and '.join(edges)}.")
-        return ledger.noting(*notes)
+        return ledger._noting(*notes)

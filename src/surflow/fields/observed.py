@@ -234,7 +234,7 @@ class Observed(FieldModel):
         ledger = replace(ledger, lattice=f"step {column.step:.6g}" if column.step else None, scheme=self._schemes)
         partial_blocks = int(scored.isfinite().sum()) > int(sizes.sum())
         notes = ["Blocks and profiles that have a gap have no observation, and are not scored."] * partial_blocks
-        return ledger.noting(*notes, *[NOT_IDENTIFIED] * self._unidentified)
+        return ledger._noting(*notes, *[NOT_IDENTIFIED] * self._unidentified)
 
     # ---- Observing and reconstructing
 

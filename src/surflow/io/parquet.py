@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..columns import MAX_LABELS, require_few_columns
 from ..errors import SurflowError
 from ..extras import require_extra
 from ..files import require_file
 from ..schema.frames import as_frame
-from ..schema.inspection import MAX_LABELS, require_few_columns
 
 PIECE_VALUES = 2**19
 MIXING = 32  # rows read for each one drawn. Files are often sorted, so a draw must come from many row groups

@@ -13,11 +13,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..columns import Name
+from ..columns import Name, require_few_columns
 from ..errors import SurflowError, SurflowWarning
 from ..files import require_file
 from ..schema.frames import as_frame, locate
-from ..schema.inspection import require_few_columns
 from .heading import find_heading
 from .options import Reading
 from .parquet import PIECE_VALUES, Parquet, is_parquet, joined

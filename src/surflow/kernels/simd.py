@@ -1,10 +1,14 @@
 """float32 functions that LLVM can vectorise. A call to the C library would keep a loop scalar."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 from numba.extending import intrinsic
+
+from ..errors import SurflowWarning
 
 f32 = np.float32  # Numba widens to float64 on meeting a bare literal, so every constant is wrapped
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
@@ -14,7 +18,16 @@ BLOCK = 256  # rows worked on at once: the scratch arrays of a block stay in the
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "nogil": True}
 inline = numba.njit(forceinline=True, **_OPTIONS)
 serial = numba.njit(**_OPTIONS)
-parallel = numba.njit(parallel=True, cache=True, **_OPTIONS)
+
+
+def parallel(kernel: Callable[..., None]) -> Any:
+    """Numba caches it beside the source, or if that is read-only, in the user's cache folder."""
+    try:
+        return numba.njit(parallel=True, cache=True, **_OPTIONS)(kernel)
+    except RuntimeError:
+        message = "No folder can hold the compiled kernels, so every run compiles them. Set NUMBA_CACHE_DIR to one."
+        warnings.warn(message, SurflowWarning, stacklevel=1)
+        return numba.njit(parallel=True, **_OPTIONS)(kernel)
 
 
 def _bit_cast(source: Any, target: Any) -> Any:

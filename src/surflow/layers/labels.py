@@ -27,7 +27,7 @@ class Digits(Layer):
 
     def __init__(self, digits: int = 2) -> None:
         super().__init__()
-        require_count("digits", digits, 1)
+        require_count("digits", digits, 1, 24)
         self.digits = digits
 
     def build(self, space: Space, context: Space | None) -> Space:

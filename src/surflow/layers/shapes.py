@@ -83,14 +83,16 @@ class Squeeze(Layer):
         self.axes, self.window = len(space.shape), window_for(self.wanted, space.shape)
         if not isinstance(space, Real) or len(self.window) != self.axes - 1:
             raise SurflowError(f"it takes Real channels on a grid, with a window on all of the grid, not {space}.")
-        places = torch.cartesian_prod(*map(torch.arange, self.window)).view(-1, len(self.window))
-        self.register_buffer("order", (places.sum(1) % 2).argsort(stable=True), persistent=False)
         k, (channels, *grid) = math.prod(self.window), space.shape
         if not self.undo:
-            return Real((channels * k, *blocks_shape(space.shape, self.window)[1:]))
-        if channels % k:
+            after = Real((channels * k, *blocks_shape(space.shape, self.window)[1:]))
+        elif channels % k:
             raise SurflowError(f"blocks of {k} do not divide the channels of {space}.")
-        return Real((channels // k, *(length * w for length, w in zip(grid, self.window, strict=True))))
+        else:
+            after = Real((channels // k, *(length * w for length, w in zip(grid, self.window, strict=True))))
+        places = torch.cartesian_prod(*map(torch.arange, self.window)).view(-1, len(self.window))
+        self.register_buffer("order", (places.sum(1) % 2).argsort(stable=True), persistent=False)
+        return after
 
     def _squeezed(self, x: Tensor) -> Tensor:
         return to_channels(to_blocks(x, self.window).index_select(-1, self.order), self.axes)

@@ -215,11 +215,11 @@ class Sum(_Surjection):
     def build(self, space: Space, context: Space | None) -> Space:
         self._build_from_coarse(space)
         self.summed = self.split.summed(self.rest[-1])
-        count, instead = self.summed.count, f"Use Draw({self.split.name}), which gives a bound."
-        if count is None or len(self.rest) > 1:
+        log_count, instead = self.summed.log_count, f"Use Draw({self.split.name}), which gives a bound."
+        if log_count is None or len(self.rest) > 1:
             raise SurflowError(f"{self.split.rest_name} cannot be listed one by one. {instead}")
-        if count > MAX_BRANCHES:
-            amount = f"{count:,}" if count < 10**12 else f"about 10^{math.log10(count):.0f}"
+        if (count := round(math.exp(min(log_count, 28)))) > MAX_BRANCHES:
+            amount = f"{count:,}" if count < 10**12 else f"about 10^{log_count / math.log(10):.0f}"
             raise SurflowError(f"it has {amount} branches, and the budget is {MAX_BRANCHES:,}. {instead}")
         self.branches, self.truncated = count, self.summed != self.rest[-1]
         self.reason = f"{self.split.rest_name}, summed over {count:,} branches"

@@ -44,7 +44,7 @@ class ArrayModel(Model):
         x, context = self._read(data, given)
         ledger = self._flow.ledger(x, context, k=k, seed=seed)
         if new := self._info.new_tokens(x):
-            return ledger.as_bound(f"{new:,} tokens that training never showed were scored from the reserve.")
+            return ledger._as_bound(f"{new:,} tokens that training never showed were scored from the reserve.")
         return ledger
 
     def terms(self, data: Any, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:

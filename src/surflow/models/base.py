@@ -147,7 +147,7 @@ class Model(nn.Module):
     def _in_chunks(
         self, function: Callable[..., Tensor], x: Tensor, context: Tensor | None, k: int = 1
     ) -> np.ndarray:
-        return torch.cat([function(*chunk) for chunk in self._flow.chunks(x, context, k)]).double().cpu().numpy()
+        return torch.cat([function(*chunk) for chunk in self._flow._chunks(x, context, k)]).double().cpu().numpy()
 
 
 def load(path: str | PathLike[str], *, device: str | torch.device = "cpu") -> Any:

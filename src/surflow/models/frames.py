@@ -68,7 +68,7 @@ class FrameModel(Model):
             for piece in self._pieces(data):
                 x, context = self._read(piece)
                 ledger = self._with_columns(self._flow.ledger(x, context, k=k), x, context)
-                ledgers.append(ledger.noting(*self._remarks_on_copies(piece)))
+                ledgers.append(ledger._noting(*self._remarks_on_copies(piece)))
         return combined(ledgers)
 
     def _with_columns(self, ledger: Ledger, x: Tensor, context: Tensor | None) -> Ledger:
@@ -79,7 +79,7 @@ class FrameModel(Model):
                 ledger, terms=tuple(replace(t, baseline=b) for t, b in zip(ledger.terms, alone, strict=True))
             )
         elif self._draws_for_gaps(x) and ledger.status == "exact":
-            ledger = ledger.as_bound("It is a bound because a draw stands in for each gap.")
+            ledger = ledger._as_bound("It is a bound because a draw stands in for each gap.")
         notes = [
             note for column, values in zip(self._modelled, x.T, strict=True) for note in remarks(column, values)
         ]

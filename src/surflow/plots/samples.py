@@ -47,7 +47,7 @@ def marginal(real: Any, samples: Any, column: Name, ax: Any = None) -> Any:
         ax.set_yticks(range(len(shown)), [text(label, 14) for label in shown])
         ax.invert_yaxis()
         remarks[:0] = ["% of rows" + f", {len(shown)} of {len(labels):,} labels" * (len(labels) > len(shown))]
-    ax.set_xlabel("; ".join(remarks) or " ", size="small")
+    ax.set_xlabel("\n".join(remarks) or " ", size="small")
     return ax
 
 

@@ -31,13 +31,14 @@ def ledger(ledger: Ledger, ax: Any = None) -> Any:
         rest = Term(f"{len(small):,} others", sum(term.value for term in small), status, "")
         terms = [*(term for term in terms if term in large), rest]
     total, start = replace(terms[0], name="total", value=ledger.mean_log_likelihood, status=ledger.status), 0.0
+    room = 10 + 6.5 * max(len(f"{term.value:,.2f}") for term in [*terms, total])  # points, for the numbers
     for row, term in enumerate([*terms, total]):
         start, width = 0.0 if term is total else start, term.value if math.isfinite(term.value) else 0
         ax.barh(row, width, 0.68, start, **_BARS[term.status] | ({"alpha": 1} if term is total else {"alpha": 0.8}))
         start += width
         if term is not total:
             ax.plot([start, start], [row - 0.34, row + 1.34], color=INK, linewidth=0.5)
-        where = {"xycoords": ("axes fraction", "data"), "xytext": (48, 0), "textcoords": "offset points"}
+        where = {"xycoords": ("axes fraction", "data"), "xytext": (room, 0), "textcoords": "offset points"}
         ax.annotate(
             f"{term.value:,.2f}", (1, row), ha="right", va="center", weight=700 if term is total else 400, **where
         )

@@ -142,7 +142,7 @@ class _Lifted:
         trials = [grown(stack, min(TRIAL_BLOCKS, most)) for stack in starts]
         stack = grown(max(trials, key=lambda stack: stack.best), most - TRIAL_BLOCKS)
         if len(stack.scores) > 2:
-            run.curves.append(LearningCurve.of("growing the stack", "block", list(enumerate(stack.scores))))
+            run.curves.append(LearningCurve._of("growing the stack", "block", list(enumerate(stack.scores))))
         return stack
 
     def finished(self, layers: Sequence[Layer], learning_rate: float | None) -> Flow:

@@ -1,17 +1,15 @@
 """What a recipe is given, and how it keeps to the time allowed."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from ..errors import SurflowWarning
 from ..flow import Flow
 from ..learning import in_time_to_score
 from ..spaces import Record
-from ..training import Rows, Settings, Task, current_run, optimize, within
+from ..training import Rows, Settings, Task, optimize, within
 
 Batch = tuple[Tensor, Tensor | None, Tensor]  # rows, their context and their weights
 
@@ -71,9 +69,4 @@ class Problem:
         if not trial:
             steps = math.inf if self.deadline < math.inf else max(steps, self.supply / settings.batch_size)
         deadline = in_time_to_score(self.deadline, 4, flow, *self.held_out()[:2])
-        taken = optimize(
-            tasks, replace(settings, steps=steps, deadline=deadline), draw and (lambda: rows_for(*draw()))
-        )
-        if not (taken or trial or current_run().interrupted):
-            message = "The time limit passed before training began, so the model has only its first fit."
-            warnings.warn(message, SurflowWarning, stacklevel=2)
+        optimize(tasks, replace(settings, steps=steps, deadline=deadline), draw and (lambda: rows_for(*draw())))

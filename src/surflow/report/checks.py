@@ -29,10 +29,8 @@ def of_ledger(ledger: Ledger, validation: Ledger | None, scores: np.ndarray) -> 
     ):
         shift = score - ledger.gain - validation.mean_log_likelihood
         usual = abs(shift) <= max(3 * error, 0.1 * np.nanstd(scores))
-        why = "The data has changed, or the model overfits." if shift < 0 else "Are these its training rows?"
-        finding = (
-            f"{abs(shift):.2f} ± {error:.2f} nats {'under' if shift < 0 else 'over'} the rows held out in training."
-        )
+        why = "The data has changed, or the model overfits." if shift < 0 else "Is it easier, or the training data?"
+        finding = f"{abs(shift):,.2f} ± {error:,.2f} nats {'under' if shift < 0 else 'over'} the rows held out in training."
         checks.append(Check(usual, "Score", finding + f" {why}" * (not usual), "ledger"))
     if ledger.baseline is not None and len(ledger.terms) > 1:
         gain = score - ledger.baseline
@@ -44,11 +42,12 @@ def of_ledger(ledger: Ledger, validation: Ledger | None, scores: np.ndarray) -> 
 def of_scores(z: pd.DataFrame) -> list[Check]:
     errors, rows = miscalibration(z).abs().max(), len(z)
     chance = math.sqrt(math.log(2 * len(errors) / 0.01) / (2 * rows))  # the DKW inequality, for all columns at once
+    limit = max(chance, MISCALIBRATED)
     finding = f"Quantiles are off by at most {100 * errors.max():.1f} points"
-    finding += f" (in {errors.idxmax()})" * (len(errors) > 1) + f"; chance allows {100 * chance:.1f}."
-    checks = [Check(errors.max() <= max(chance, MISCALIBRATED), "Calibration", finding, "calibration")]
+    finding += f" (in {errors.idxmax()})" * (len(errors) > 1) + f"; the limit is {100 * limit:.1f}."
+    checks = [Check(errors.max() <= limit, "Calibration", finding, "calibration")]
     far, expected = int((z.abs() > FAR).sum().sum()), z.count().sum() * math.erfc(FAR / math.sqrt(2))
-    finding = f"{far:,} values lie beyond {FAR:g} standard deviations, where {expected:.1f} are expected."
+    finding = f"Values beyond {FAR:g} standard deviations: {far:,}, where {expected:.1f} are expected."
     checks.append(Check(far <= 3 + 5 * expected, "Tails", finding, "calibration"))
     correlations = np.triu(z.corr().fillna(0).abs(), 1)
     if correlations.any():

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..columns import ColumnInfo, Name
+from ..columns import MAX_MAGNITUDE, ColumnInfo, Name
 from ..errors import SurflowError
-
-MAX_MAGNITUDE = 1e150  # squares must stay finite
 
 
 def as_frame(data: Any) -> pd.DataFrame:

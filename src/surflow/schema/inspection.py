@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 from rich.table import Table
 
-from ..columns import Column, ColumnInfo, Name, parse_column
+from ..columns import MAX_LABELS, Column, ColumnInfo, Name, parse_column, require_few_columns
 from ..display import grid, render
 from ..errors import SurflowError, SurflowWarning
 from .codes import fill_code
 from .frames import find_columns, locate, plain_value, to_numbers
 from .numbers import describe_numbers
 
-MAX_COLUMNS, MAX_LABELS = 2000, 20_000
 ENOUGH_ROWS = 20  # to tell a row number, a copy or free text from a coincidence
 _DECORATED_NUMBER = (
     r"[<>~$€£(]?\s*[-+−]?\s*[$€£]?\d[\d.,'\s]*(?:[eEdD][-+]?\d+)?\s*(?:[%)€]|°\w?)?"  # as in $1,200 or 45%
@@ -57,11 +56,6 @@ class Schema(Mapping[Name, ColumnInfo]):
 
     def __repr__(self) -> str:
         return render(self)
-
-
-def require_few_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise SurflowError(f"The table has {count:,} columns; the limit is {MAX_COLUMNS:,}. Are its rows columns?")
 
 
 def describe_columns(

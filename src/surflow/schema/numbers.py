@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Column, ColumnInfo, divides
+from ..columns import MAX_CELLS, Column, ColumnInfo, divides
 from ..errors import SurflowError
 from .lattice import Lattice, find_lattice, place_lattice
 
 MAX_ATOMS = 8
 MAX_CODES = 64  # repeated values on no lattice, up to which they are taken as labels
-MAX_CELLS = 2.0**50  # float64 must tell a cell from the next
 PILE = 10  # rows that the cell beyond an end would hold, if the values did not stop there
 
 
@@ -80,7 +79,7 @@ def _lattice(
     if column.kind == "continuous":
         return None
     if column.step:
-        if np.abs(values).max() / column.step > MAX_CELLS:
+        if float(max(np.abs(values).max(), abs(column.origin or 0))) > column.step * MAX_CELLS:
             raise SurflowError(
                 f"Column {info.name!r}: the step {column.step:g} is too fine for values as large as "
                 f"{np.abs(values).max():g}. Declare it continuous."

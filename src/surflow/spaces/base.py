@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import SurflowError
 
+MAX_SIZE = 2**26  # coordinates of one observation
 Shape = int | tuple[int, ...]
 
 
@@ -28,6 +29,8 @@ class Space:
         if not sizes or not all(hasattr(size, "__index__") and size > 0 for size in sizes):
             raise SurflowError(f"A space's shape is one or more positive whole numbers, not {shape!r}.")
         self._set(shape=tuple(int(size) for size in sizes))
+        if self.size > MAX_SIZE:
+            raise SurflowError(f"The shape {self.shape} has too many coordinates; the limit is {MAX_SIZE:,}.")
 
     def _set(self, **fields: object) -> None:
         vars(self).update(fields)
@@ -53,12 +56,12 @@ class Space:
         return None
 
     @property
-    def count(self) -> int | None:
-        """How many observations there can be, if that is finite."""
+    def log_count(self) -> float | None:
+        """The log of how many observations there can be, if that is finite."""
         return None
 
     def members(self) -> Tensor:
-        """All `count` of them."""
+        """All of them."""
         raise NotImplementedError
 
     def blank(self) -> Tensor:

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..columns import MAX_CELLS
 from ..errors import SurflowError
 from ..registry import register
 from .base import Shape, Space
 
+MAX_CLASSES = 2**24  # float32 must tell a label from the next
 OFF_LATTICE = 0.02  # steps. It allows for values that have been through float32 or written to few digits
 
 
@@ -45,16 +47,16 @@ class Labels(_Discrete):
 
     def __init__(self, shape: Shape, classes: int = 2) -> None:
         super().__init__(shape)
-        if not hasattr(classes, "__index__") or classes < 2:
-            raise SurflowError(f"Labels need two or more classes, not {classes!r}.")
+        if not hasattr(classes, "__index__") or not 2 <= classes <= MAX_CLASSES:
+            raise SurflowError(f"Labels need two or more classes, up to {MAX_CLASSES:,}, not {classes!r}.")
         self._set(classes=int(classes))
 
     def _details(self) -> str:
         return f", {self.classes}"
 
     @property
-    def count(self) -> int:
-        return self.classes**self.size
+    def log_count(self) -> float:
+        return self.size * math.log(self.classes)
 
     def members(self) -> Tensor:
         return _digits(torch.full(self.shape, self.classes))
@@ -101,6 +103,8 @@ class Lattice(_Discrete):
         self._set(cells=None if cells is None else self._each("number of cells", cells))
         if min(self.step) <= 0 or any(count < 1 or count % 1 for count in self.cells or ()):
             raise SurflowError(f"A lattice needs a positive step and whole cells, not {step} and {cells}.")
+        if max(self.cells or (0,)) > MAX_CELLS:
+            raise SurflowError(f"A lattice may have {MAX_CELLS:.3g} cells, not {cells}. Use a continuous space.")
 
     def _each(self, name: str, value: Any) -> tuple[float, ...]:
         values = np.atleast_1d(np.asarray(value, float))
@@ -134,8 +138,8 @@ class Lattice(_Discrete):
         return cell if self.cells is None else cell.clamp(min=0).minimum(self.spread(self.cells, cell) - 1)
 
     @property
-    def count(self) -> int | None:
-        return self.cells and math.prod(map(int, self.cells)) ** (self.size // len(self.cells))  # type: ignore[return-value]
+    def log_count(self) -> float | None:
+        return None if self.cells is None else sum(map(math.log, self.cells)) * self.size / len(self.cells)
 
     def members(self) -> Tensor:
         assert self.cells
@@ -163,8 +167,8 @@ class Permutations(_Discrete):
         super().__init__((n,))
 
     @property
-    def count(self) -> int:
-        return math.factorial(self.size)
+    def log_count(self) -> float:
+        return math.lgamma(self.size + 1)
 
     @property
     def lattice(self) -> str:

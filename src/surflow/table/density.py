@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core import Account, Density, batch_shape
+from ..core import Account, Density, batch_shape, require_count
 from ..errors import SurflowError
+from ..kernels.networks import LANES
 from ..registry import register
 from ..spaces import Record, Space
 from ..stats import mixing_weights
@@ -52,7 +53,13 @@ class TableModel(Density):
         waves: Sequence[float] = (),
     ) -> None:
         super().__init__()
-        self.order = list(order or ())
+        require_count("hidden", hidden, 1, 2**14)
+        require_count("components", components, 2, 2**10)
+        for count, least in [(depth, 1), (members, 0), (outcome_members, 1)]:
+            require_count("The number of layers or networks", count, least, 64)
+        if components % 2:
+            raise SurflowError(f"A table needs an even number of components, not {components}.")
+        self.order, hidden = list(order or ()), -(-hidden // LANES) * LANES  # the kernel needs whole vectors
         self.size, self.components, self.waves = Size(hidden, depth, members), components, waves
         self.outcome_size = Size(min(hidden, 32), depth, outcome_members)
         self.register_buffer("_like", torch.empty(0), persistent=False)
@@ -61,6 +68,8 @@ class TableModel(Density):
         if not isinstance(space, Record) or not isinstance(context, Record | None):
             raise SurflowError(f"it models the rows of a table, not {space}.")
         self.order, self.context = self.order or list(range(space.size)), context
+        if sorted(self.order) != list(range(space.size)):
+            raise SurflowError(f"the order must have 0 to {space.size - 1} each once.")
         chain: list[Encoder] = []
         for column in [*(context.columns if context else ()), *(space.columns[j] for j in self.order)]:
             chain.append(Encoder(column, chain[-1] if chain else None, self.waves))

@@ -35,7 +35,10 @@ def optimize(tasks: Sequence[Task], settings: Settings, refill: Refill | None = 
     trainer = team.together(_train, tasks, settings, seed, start, saved, refill is not None, alone=refill)
     run.end_training(trainer.state)
     if settings.name and trainer.steps:
-        run.curves.append(LearningCurve.of(settings.name, "step", trainer.curve))
+        run.curves.append(LearningCurve._of(settings.name, "step", trainer.curve))
+    elif settings.name and not run.interrupted:
+        message = f"The time limit passed before training began for {settings.name}, which has only its first fit."
+        warnings.warn(message, SurflowWarning, stacklevel=2)
     return trainer.steps
 
 

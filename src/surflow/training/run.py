@@ -35,7 +35,7 @@ class LearningCurve:
     gains: tuple[float, ...]
 
     @staticmethod
-    def of(name: str, unit: str, points: Sequence[Sequence[Any]]) -> "LearningCurve":
+    def _of(name: str, unit: str, points: Sequence[Sequence[Any]]) -> "LearningCurve":
         steps, scores = zip(*points[: -1 : 1 + len(points) // CURVE_POINTS], points[-1], strict=True)
         return LearningCurve(name, unit, steps, tuple(round(score - scores[0], 5) for score in scores))
 
