@@ -1,4 +1,4 @@
-"""Time and peak memory of the commands on synthetic tables, as they grow; and the time to start. It reads no data."""
+"""Time and peak memory of the commands as synthetic tables grow, and the time to start. It reads no data."""
 
 import json
 import os

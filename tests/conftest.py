@@ -71,4 +71,4 @@ def model(records):
 
 @pytest.fixture(scope="session")
 def weather():
-    return pd.read_csv(f"{sf.__path__[0]}/data/nyc-weather-2013.csv.gz")
+    return sf.example_weather()

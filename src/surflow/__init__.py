@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .columns import Column, ColumnInfo
     from .comparison import Comparison, compare
     from .core import Density, Layer
+    from .data import example_weather
     from .errors import SurflowError, SurflowWarning
     from .fitting import fit
     from .fitting.inspection import inspect
@@ -47,6 +48,7 @@ __all__ = [
     "compare",
     "densities",
     "entropy",
+    "example_weather",
     "find_copies",
     "fit",
     "inspect",
@@ -73,6 +75,7 @@ _HOMES = {
     "comparison": ["Comparison", "compare"],
     "quality": ["Copies", "TwoSampleTest", "find_copies", "two_sample_test"],
     "core": ["Density", "Layer"],
+    "data": ["example_weather"],
     "errors": ["SurflowError", "SurflowWarning"],
     "fitting": ["fit"],
     "flow": ["Flow"],

@@ -30,7 +30,8 @@ def of_ledger(ledger: Ledger, validation: Ledger | None, scores: np.ndarray) -> 
         shift = score - ledger.gain - validation.mean_log_likelihood
         usual = abs(shift) <= max(3 * error, 0.1 * np.nanstd(scores))
         why = "The data has changed, or the model overfits." if shift < 0 else "Is it easier, or the training data?"
-        finding = f"{abs(shift):,.2f} ± {error:,.2f} nats {'under' if shift < 0 else 'over'} the rows held out in training."
+        side = "under" if shift < 0 else "over"
+        finding = f"{abs(shift):,.2f} ± {error:,.2f} nats {side} the rows held out in training."
         checks.append(Check(usual, "Score", finding + f" {why}" * (not usual), "ledger"))
     if ledger.baseline is not None and len(ledger.terms) > 1:
         gain = score - ledger.baseline

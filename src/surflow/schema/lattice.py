@@ -127,20 +127,32 @@ def _searched_lattices(
         for gap in np.quantile(wide, [0, 0.05, 0.25, 0.5], method="lower")
     }
     for step in sorted(guesses | {min(guesses) / parts for parts in (2, 3, 4)}):
-        origin, reach, span = anchor, 3.0, (values[-1] - values[0]) / step
-        for slack in [step / 4] * math.ceil(math.log2(span + 1)) + [min(step / 4, 2 * noise)] * 2:
-            k = np.round((values - origin) / step)
-            near = (np.abs(k) <= reach) & (np.abs(values - origin - k * step) <= slack)
-            if near.sum() >= 2 and np.ptp(k[near]) > 0:
-                centred = k[near] - k[near].mean()
-                step = float(centred @ (values[near] - anchor) / (centred @ centred))
-                origin = anchor + float((values[near] - anchor - k[near] * step).mean())
-            reach *= 2
+        if not (grown := _grown(values, anchor, step, noise)):
+            continue
+        step, origin = grown
         lattice = Lattice(step, origin, decimals, 1.4 * noise)
         held = lattice.holds(values)
         cells = len(np.unique(np.round((values[held] - origin) / step)))  # near values are one piece of evidence
         if step > 5.5 * noise and _beyond_chance(cells, int((~held).sum()), 2.8 * noise / step, fitted=2):
             yield _tidied(lattice, values[held], noise)
+
+
+def _grown(values: np.ndarray, anchor: float, step: float, noise: float) -> tuple[float, float] | None:
+    """The step and origin, refitted as their reach doubles; or None once the values fit no better than chance."""
+    origin, reach, span = anchor, 3.0, (values[-1] - values[0]) / step
+    for slack in [step / 4] * math.ceil(math.log2(span + 1)) + [min(step / 4, 2 * noise)] * 2:
+        start, end = np.searchsorted(values, [origin - (reach + 0.5) * step, origin + (reach + 0.5) * step])
+        within = values[start:end]
+        k = np.round((within - origin) / step)
+        errors = np.abs(within - origin - k * step)
+        if len(within) >= 500 and (errors <= step / 4).mean() < 0.57:
+            return None
+        if (near := errors <= slack).sum() >= 2 and np.ptp(k[near]) > 0:
+            centred = k[near] - k[near].mean()
+            step = float(centred @ (within[near] - anchor) / (centred @ centred))
+            origin = anchor + float((within[near] - anchor - k[near] * step).mean())
+        reach *= 2
+    return step, origin
 
 
 def _tidied(lattice: Lattice, values: np.ndarray, noise: float) -> Lattice:

@@ -1,0 +1,50 @@
+site_name: surflow
+site_description: Probability models for real data, with every nat of the score accounted for
+use_directory_urls: false  # so that the built manual opens from a folder
+theme:
+  name: material
+  font: false
+markdown_extensions: [pymdownx.superfences, {toc: {permalink: true, toc_depth: 3}}]
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: true
+            show_signature_annotations: true
+            separate_signature: true
+            merge_init_into_class: true
+            members: false
+            docstring_section_style: list
+            docstring_options: {warnings: false}
+nav:
+  - Quick start: index.md
+  - choosing.md
+  - Fitting data:
+      - tables.md
+      - ledger.md
+      - discrete.md
+      - fields.md
+      - information.md
+      - large.md
+      - command-line.md
+  - Composing flows:
+      - flows.md
+      - layers.md
+      - accounting.md
+      - own-layer.md
+  - Reference:
+      - api.md
+      - format.md
+      - architecture.md
+      - benchmarks.md

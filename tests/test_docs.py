@@ -1,0 +1,24 @@
+import re
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+import surflow as sf
+from surflow.training import loop
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
+]
+
+
+@pytest.mark.filterwarnings("ignore::surflow.SurflowWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_examples_run_with_shorter_fits(page, tmp_path, monkeypatch, weather):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sf, "example_weather", lambda: weather[::9])
+    monkeypatch.setattr(loop, "STAGES", [(1, 1e-9)])  # one step of each training
+    source = "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    exec(source, {"__name__": "example"})
