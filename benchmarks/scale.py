@@ -68,7 +68,7 @@ def job(name, rows, columns, classes=4):
 
 def rows(_):
     for n in (100_000, 1_000_000, 10_000_000):
-        job(f"{n:,} rows", n, 10)
+        job(f"{n:,} rows", n, 4)
 
 
 def columns(_):
@@ -77,12 +77,12 @@ def columns(_):
 
 
 def classes(_):
-    job("5,000 classes", 100_000, 10, classes=5000)
+    job("5,000 classes", 50_000, 4, classes=5000)
 
 
 def processes(_):
-    write("t.parquet", 30_000, 10)
-    write("test.parquet", 10_000, 10, seed=0)
+    write("t.parquet", 30_000, 6)
+    write("test.parquet", 10_000, 6, seed=0)
     torchrun = [
         sys.executable,
         "-m",

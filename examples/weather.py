@@ -2,7 +2,6 @@
 
 import math
 
-import pandas as pd
 import torch
 from shapes import panels, save
 
@@ -25,7 +24,7 @@ def in_cells(x, zero_is_exact):
 
 def main():
     torch.manual_seed(0)
-    table = pd.read_csv(f"{sf.__path__[0]}/data/nyc-weather-2013.csv.gz").query("wind_dir > 0")  # 0 is a calm
+    table = sf.example_weather().query("wind_dir > 0")  # 0 is a calm
     table = table.dropna(subset="humid")
     x, held = (
         torch.tensor(table[["wind_dir", "precip", "humid"]].to_numpy()).float(),

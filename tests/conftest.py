@@ -7,6 +7,15 @@ import torch
 
 import surflow as sf
 from surflow.cli import main
+from surflow.training import loop
+
+collect_ignore = ["simulated_device.py", "on_device.py"]  # importing them would add a device to this process
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """Ends each training after a hundredth of its steps, for tests of what must hold however well a model fits."""
+    monkeypatch.setattr(loop, "STAGES", [(1, 0.01)])
 
 
 @pytest.fixture(autouse=True)
@@ -65,8 +74,15 @@ def fresh_records():
 
 
 @pytest.fixture(scope="session")
-def model(records):
-    return sf.fit(records, columns={"wind": "circular:360"})
+def model(records, tmp_path_factory, worker_id):
+    """Parallel workers share it, once one has fitted it."""
+    folder = tmp_path_factory.getbasetemp()
+    path = (folder if worker_id == "master" else folder.parent) / "shared.surflow"
+    if path.exists():
+        return sf.load(path)
+    fitted = sf.fit(records, columns={"wind": "circular:360"})
+    fitted.save(path)
+    return fitted
 
 
 @pytest.fixture(scope="session")

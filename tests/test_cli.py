@@ -39,7 +39,7 @@ def test_score_agrees_with_the_library(run, model, fresh_records):
         assert part in printed
 
 
-def test_fit_sample_gaussianize_and_impute(run):
+def test_fit_sample_gaussianize_and_impute(run, briefly):
     assert json.loads(run("inspect data.csv --json").out)["temp"]["step"] == 0.18
     assert (
         "circular:360:10"
@@ -57,7 +57,7 @@ def test_fit_sample_gaussianize_and_impute(run):
     pd.testing.assert_frame_equal(filled.where(data.notna()), data)
 
 
-def test_an_array_goes_through_npy_and_csv(run, rng):
+def test_an_array_goes_through_npy_and_csv(run, rng, briefly):
     np.save("x.npy", rng.normal(size=(200, 2)))
     run("fit x.npy -o x.surflow")
     run("sample x.surflow -n 9 -o a.npy")
@@ -101,7 +101,7 @@ def test_bad_input_is_one_message_and_loses_nothing(run, tmp_path, command, caus
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_users_text_stays_text(run, rng):
+def test_users_text_stays_text(run, rng, briefly):
     labels = rng.choice(["=1+1", "\x1b[2J", "[/red]"], 100)
     pd.DataFrame({"[red]x": labels, "y": rng.normal(size=100)}).to_csv("odd.csv", index=False)
     printed = run("fit odd.csv -o odd.surflow").out

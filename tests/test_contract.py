@@ -191,6 +191,11 @@ def test_a_table_of_any_width_has_the_same_gradient_in_its_kernel_and_its_twin()
     torch.testing.assert_close(found[0].double(), wanted[0], atol=1e-3, rtol=1e-3)
 
 
+def test_a_table_that_was_never_initialized_gives_its_cells_a_mass_of_one():
+    flow = Flow(spaces.Lattice(2, cells=5), [], densities.Table())
+    assert flow.log_prob(flow.space.members()).exp().sum().item() == pytest.approx(1, abs=1e-5)
+
+
 def test_every_registered_class_has_an_example(model, rng):
     # Models of fields keep their promises in test_fields.py and test_operators.py.
     # Models of tables keep their promises in test_table_probabilities.py and test_flow_methods.py.

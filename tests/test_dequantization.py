@@ -88,7 +88,7 @@ def test_end_cells_of_three_bit_data_are_scored_as_they_are_sampled():
 
 
 @pytest.mark.parametrize("scheme", ["uniform", "variational"])
-def test_each_scheme_of_a_table_flow_is_normalised_with_its_end_cells(scheme, rng, monkeypatch):
+def test_each_scheme_of_a_table_flow_is_normalised_with_its_end_cells(scheme, rng, monkeypatch, briefly):
     monkeypatch.setattr("surflow.recipes.flows.NOISE_STEPS", 60)
     frame = pd.DataFrame({"a": rng.binomial(4, 0.3, 600)})
     frame["b"] = np.minimum(frame["a"] + rng.integers(2, size=600), 4) / 2

@@ -18,7 +18,7 @@ PAGES = [
 def test_the_examples_run_with_shorter_fits(page, tmp_path, monkeypatch, weather):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sf, "example_weather", lambda: weather[::9])
+    monkeypatch.setattr(sf, "example_weather", lambda: weather[::25])
     monkeypatch.setattr(loop, "STAGES", [(1, 1e-9)])  # one step of each training
     source = "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-    exec(source, {"__name__": "example"})
+    exec(re.sub(r", time_limit=\d+", "", source), {"__name__": "example"})

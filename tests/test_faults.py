@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import surflow as sf
+from surflow.training import loop
 from surflow.training import run as runs
 from surflow.training.trainer import Trainer
 
@@ -24,6 +25,7 @@ def rows(rng):
 def at_step(monkeypatch):
     """Counts the steps of all trainings, and calls a function at one of them. Every check writes the checkpoint."""
     monkeypatch.setattr(runs, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "STAGES", [(1, 0.03), (0.3, 0.06)])
     step = Trainer.step
 
     def arrange(number=None, event=None):

@@ -58,7 +58,7 @@ def test_it_samples_imputes_and_is_saved(fitted, tmp_path):
 
 
 @every_method
-def test_scores_change_with_the_units_by_the_jacobian(method):
+def test_scores_change_with_the_units_by_the_jacobian(method, briefly):
     x, scale = banana(300, 0)[0], np.array([1000, 1e-9])
     moved = x * scale + [1e6, 0]
     plain, scaled = (sf.fit(data, method=method).log_prob(data) for data in (x, moved))
@@ -66,7 +66,7 @@ def test_scores_change_with_the_units_by_the_jacobian(method):
 
 
 @every_method
-def test_discrete_columns_give_a_bound_whose_limit_adds_up_to_one(method, rng):
+def test_discrete_columns_give_a_bound_whose_limit_adds_up_to_one(method, rng, briefly):
     a = rng.binomial(3, 0.5, 800)
     frame = pd.DataFrame({"a": a, "b": np.where(rng.random(800) < 0.1 + a / 4, "x", "y")})
     model = sf.fit(frame, method=method)
@@ -91,7 +91,7 @@ def test_dequantised_values_stay_in_their_cells(offset, rng):
 
 
 @every_method
-def test_every_kind_of_column_with_given_ones(method, records, fresh_records):
+def test_every_kind_of_column_with_given_ones(method, records, fresh_records, briefly):
     model = sf.fit(records.head(1200), columns={"wind": "circular:360"}, given=["site"], method=method)
     ledger = model.ledger(fresh_records, k=8, seed=0)
     assert ledger.mean_log_likelihood > ledger.baseline + 0.5

@@ -46,7 +46,7 @@ def test_a_label_and_a_number(rng):
     assert_near(sf.mutual_information(label, 20 * label + rng.normal(size=2000)), np.log(2), bias=0.01)
 
 
-def test_monotone_maps_change_nothing(rng):
+def test_monotone_maps_change_nothing(rng, briefly):
     x, y = correlated(rng, 500)
     assert sf.mutual_information(np.exp(3 * x), y**3) == sf.mutual_information(x, y)
 

@@ -46,7 +46,7 @@ def test_samples_have_the_training_columns_and_dtypes(model, records, n):
     pd.testing.assert_frame_equal(samples, model.sample(n, seed=3))
 
 
-def test_pandas_dtypes_come_back(rng):
+def test_pandas_dtypes_come_back(rng, briefly):
     frame = pd.DataFrame(
         {
             "byte": rng.integers(0, 256, 200).astype(np.uint8),
@@ -63,7 +63,7 @@ def test_pandas_dtypes_come_back(rng):
     assert (samples["year"] == 2013).all()
 
 
-def test_arrays_stay_arrays_and_integers_are_as_floats(rng):
+def test_arrays_stay_arrays_and_integers_are_as_floats(rng, briefly):
     counts = rng.poisson([3, 9], (400, 2))
     from_integers, from_floats = sf.fit(counts), sf.fit(counts.astype(float))
     np.testing.assert_array_equal(from_integers.log_prob(counts), from_floats.log_prob(counts))
@@ -113,7 +113,7 @@ def test_what_training_never_showed_scores_finitely_and_is_counted(model, fresh_
         assert remark in notes
 
 
-def test_a_declared_bound_is_hard(rng):
+def test_a_declared_bound_is_hard(rng, briefly):
     model = sf.fit(rng.exponential(size=300), columns={0: sf.Column("continuous", bounds=(0, None))})
     assert model.log_prob(np.array([-1.0]))[0] == -np.inf
     assert model.ledger(np.array([-1.0, 1.0])).mean_log_likelihood == -np.inf
@@ -121,7 +121,7 @@ def test_a_declared_bound_is_hard(rng):
         model.gaussianize(np.array([-1.0]))
 
 
-def test_scores_change_with_the_units_by_the_jacobian(rng):
+def test_scores_change_with_the_units_by_the_jacobian(rng, briefly):
     x = rng.standard_t(5, (600, 3)) @ rng.normal(size=(3, 3))
     scale, shift = np.array([1000, 1e-9, 1e9]), np.array([1e6, 0, 0])
     moved = sf.fit(x * scale + shift).log_prob(x * scale + shift)
@@ -216,7 +216,7 @@ def test_imputation_changes_only_the_gaps(model, fresh_records):
     pd.testing.assert_frame_equal(filled.where(rows.notna()), rows)
 
 
-def test_the_same_seed_gives_the_same_model_and_leaves_the_callers_state(records):
+def test_the_same_seed_gives_the_same_model_and_leaves_the_callers_state(records, briefly):
     state, rows = torch.get_rng_state(), records.head(300)
     first, again, other = (sf.fit(rows, seed=seed).log_prob(rows) for seed in (5, 5, 6))
     assert (first == again).all() and (first != other).any()
@@ -246,7 +246,7 @@ def test_a_model_can_be_copied_pickled_and_cast(model, fresh_records):
         assert len(other.sample(3)) == 3
 
 
-def test_validation_groups_stay_together(rng):
+def test_validation_groups_stay_together(rng, briefly):
     from surflow.holdout import hold_out_groups
 
     days = pd.Series(pd.date_range("2020-01-01", periods=1000).strftime("%d/%m/%Y").repeat(3))

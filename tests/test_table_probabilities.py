@@ -64,7 +64,7 @@ LATTICES = {
 
 
 @pytest.mark.parametrize("name", LATTICES)
-def test_lattice_masses_add_up_and_samples_follow_them(name, rng):
+def test_lattice_masses_add_up_and_samples_follow_them(name, rng, briefly):
     make, declaration, support = LATTICES[name]
     driver = rng.normal(size=N)
     model = conditional_fit(make(driver, rng), declaration, driver)
@@ -130,7 +130,7 @@ DENSITIES = {
 
 
 @pytest.mark.parametrize("name", DENSITIES)
-def test_densities_integrate_to_one_and_samples_follow_them(name, rng):
+def test_densities_integrate_to_one_and_samples_follow_them(name, rng, briefly):
     make, declaration, grids, atoms = DENSITIES[name]
     driver = rng.normal(size=N)
     model = conditional_fit(make(driver, rng), declaration, driver)
@@ -147,7 +147,7 @@ def test_densities_integrate_to_one_and_samples_follow_them(name, rng):
     assert_frequencies_match(counts, np.r_[points, cdf[-1]])
 
 
-def test_a_joint_distribution_adds_up_and_samples_follow_it(rng):
+def test_a_joint_distribution_adds_up_and_samples_follow_it(rng, briefly):
     a = rng.integers(0, 4, N)
     frame = pd.DataFrame(
         {"a": a, "b": np.where(rng.random(N) < 0.2 + a / 5, "x", "y"), "c": rng.binomial(5, 0.2 + a / 6)}

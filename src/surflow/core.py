@@ -197,6 +197,11 @@ def usable_device(name: str | torch.device) -> torch.device:
         raise SurflowError(f"Cannot use the device {name!r}: {str(error).splitlines()[0][:200]}") from None
 
 
+def set_seed(seed: int) -> None:
+    # torch.manual_seed takes milliseconds to queue a call for each kind of device that is not there.
+    (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
+
+
 @contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
     """Draw from `seed` inside, and leave the caller's random state as it was. None uses that state."""
@@ -206,5 +211,5 @@ def seeded(seed: int | None) -> Iterator[None]:
     require_count("The seed", seed, 0)
     with torch.random.fork_rng(range(torch.cuda.device_count())):
         # Scrambled, or data made after torch.manual_seed(0) would be the very noise that seed=0 draws.
-        torch.manual_seed(int(np.random.SeedSequence(int(seed)).generate_state(1)[0]))
+        set_seed(int(np.random.SeedSequence(int(seed)).generate_state(1)[0]))
         yield

@@ -130,7 +130,7 @@ class Model(nn.Module):
 
     @property
     def _schemes(self) -> str | None:
-        return self._flow.schemes
+        return self._flow._schemes
 
     @property
     def _term_names(self) -> list[str]:

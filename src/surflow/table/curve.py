@@ -29,7 +29,7 @@ class Curve(Precise):
         super().__init__()
         self.circular = circular
         self.keep("knots", [0, 1])
-        self.keep("heights", [0, 1])
+        self.keep("heights", [0, 1 if circular else TAIL_SLOPE])  # no bend until fitted: a cell might span it
 
     def cell(self, cell: Cell) -> Cell:
         """The same cell on the curve's scale. No cell spans a knot."""

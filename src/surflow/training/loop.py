@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ..core import seeded
+from ..core import seeded, set_seed
 from ..errors import SurflowWarning
 from . import team
 from .checkpoint import State
@@ -72,7 +72,7 @@ def _train(
 
     def reseed() -> None:
         """Noise depends on the step alone, so that a resumed fit is the same fit."""
-        torch.manual_seed(seed + trainer.steps * team.size() + team.rank())
+        set_seed(seed + trainer.steps * team.size() + team.rank())
 
     with seeded(seed):
         trainer = Trainer(tasks, settings)
