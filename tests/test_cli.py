@@ -57,6 +57,12 @@ def test_fit_sample_gaussianize_and_impute(run, briefly):
     pd.testing.assert_frame_equal(filled.where(data.notna()), data)
 
 
+def test_impute_leaves_other_columns_as_they_are_spelled(run):
+    pd.read_csv("data.csv").assign(code="01234", key="12345678901234567").to_csv("more.csv", index=False)
+    run("impute m.surflow more.csv -o filled.csv -k 2")
+    assert pd.read_csv("filled.csv", dtype=str).loc[0, ["code", "key"]].tolist() == ["01234", "12345678901234567"]
+
+
 def test_an_array_goes_through_npy_and_csv(run, rng, briefly):
     np.save("x.npy", rng.normal(size=(200, 2)))
     run("fit x.npy -o x.surflow")

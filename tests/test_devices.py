@@ -44,7 +44,7 @@ def test_two_processes_train_the_model_that_one_does_and_write_it_once(surflow, 
 def test_a_read_only_installation_keeps_its_kernels_in_the_users_cache(tmp_path):
     copy = shutil.copytree(sf.__path__[0], tmp_path / "surflow", ignore=shutil.ignore_patterns("__pycache__"))
     (copy / "kernels/__pycache__").write_text("a file in the folder's place, since permissions do not stop root")
-    program = "import json; from surflow.kernels import mixture_loops as m; print(json.dumps(m.evaluate.stats.cache_path))"
+    program = "import json, surflow.kernels.mixture_loops as m; print(json.dumps(m.evaluate.stats.cache_path))"
 
     def cache_with(folder):
         environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | {"XDG_CACHE_HOME": folder}

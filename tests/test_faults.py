@@ -59,12 +59,13 @@ def test_a_killed_fit_goes_on_to_the_model_of_an_unbroken_one(rows, at_step, tmp
     resumed = sf.fit(rows, checkpoint=tmp_path / "state", **options)
     assert 12 <= len(rest) < 30 < len(whole)
     np.testing.assert_array_equal(resumed.log_prob(rows, seed=0), unbroken.log_prob(rows, seed=0))
-    for data, seed in [(rows[:150], 0), (rows, 1)]:
+    for data, seed in [(rows[:150], 0), (np.r_[rows[:-1], rows[:1]], 0), (rows, 1)]:
         with pytest.raises(sf.SurflowError, match="other data or options"):
             sf.fit(data, checkpoint=tmp_path / "state", seed=seed, **options)
 
 
-def test_ctrl_c_writes_the_best_model_so_far_and_the_command_can_go_on(surflow, rows, at_step):
+def test_ctrl_c_writes_the_best_model_so_far_and_the_command_can_go_on(surflow, rows, at_step, monkeypatch):
+    monkeypatch.setattr(runs, "CHECKPOINT_SECONDS", 1000)
     np.save("x.npy", rows)
     taken = at_step(60, lambda: os.kill(os.getpid(), signal.SIGINT))
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

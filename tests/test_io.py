@@ -1,4 +1,5 @@
 import gzip
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,6 @@ SPELLINGS = {
     "title": "Station records\n\n" + CLEAN,
     "spreadsheet title": "Station records,,\n,,\n" + CLEAN + ",,\n",
     "closing separators": CLEAN.replace("\n", ",\n"),
-    "quoted decimal commas": CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"'),
     "aligned by spaces": "site  temp n\n None  1.5  3\n hill  NA   4 \n hill -2.25 5\n",
     "a word for a gap": CLEAN.replace(",,", ",Missing,"),
     "a typographic minus": CLEAN.replace("-", "−"),
@@ -64,6 +64,14 @@ def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
         (CLEAN.replace("1.5", "1,5"), "line 2 has 4 fields"),
         (CLEAN.replace("temp", "n"), "More than one column is named 'n'"),
         (CLEAN + "Total,-0.75,12\n", "line 5 starts with 'Total'"),
+        (CLEAN + "Total,-0.75,12\nSource: us,,\n", "line 5 starts with 'Total'.*--skip-lines 5-6"),
+        (CLEAN + "Source: us,,\n", "line 5 starts with 'Source: us'"),
+        (CLEAN + "# bad sensor,1,2\n", "line 5 could be a comment or a row"),
+        ('a,b,c\n1,"big,3\n3,y,4\n4,12",5\n5,z,6\n', "line 2: a quotation mark"),
+        ("site,1990,2005\na,3.5,1\nb,1,5\n", "line 1 could be names"),
+        ("0\n1.5\n2.5\n", "line 1 could be names"),
+        ("a\tb\n950\t1\n1.250\t2\n12.400\t3\n", "'1.250' in line 3, whose point may mark thousands"),
+        ("a\n1\n2\n3\n4\n-8888\n-9999\n", "-9999.0 in line 7"),
         (CLEAN + CLEAN, "line 5 repeats the header"),
         (CLEAN.replace(",3", ',"3'), "line 2: a quotation mark is not closed"),
         ("temp\n1,5\n2,25\n3,5\n", "line 1 is a title .* or the name of one column"),
@@ -107,7 +115,7 @@ def test_thousands_marks_need_the_option(tmp_path, mark, half):
 
 def test_a_code_is_told_from_a_real_extreme(tmp_path):
     assert read(tmp_path, "a\n" + "\n".join(map(str, range(-99, 0))))["a"].min() == -99
-    assert read(tmp_path, "a\n1\n2\n-99\n", keep_codes=True)["a"].min() == -99
+    assert read(tmp_path, "a\n1\n2\n-99\n", keep=["-99"])["a"].min() == -99
     with pytest.warns(SurflowWarning, match="holds 999 in row 36, far from"):
         sf.inspect([*range(0, 360, 10), 999])
 
@@ -151,3 +159,50 @@ def test_pandas_own_types_keep_them_in_samples_and_match_by_name(rng):
     model = sf.fit(frame, validation="time", method="rbig")
     assert model.sample(200, seed=0).dtypes.equals(frame.dtypes.drop("time"))
     np.testing.assert_array_equal(model.log_prob(frame.iloc[:, ::-1], seed=0), model.log_prob(frame, seed=0))
+
+
+@pytest.mark.filterwarnings("ignore:.*no header")
+@pytest.mark.parametrize(
+    ("text", "options", "wanted"),
+    [
+        ("x,1.5\ny,2.5\n# end\n", {}, {0: ["x", "y"], 1: [1.5, 2.5]}),
+        ("# station 4, 2020\n1.5,2\n2.5,3\n", {}, {0: [1.5, 2.5], 1: [2, 3]}),
+        ("1.5,-\n2.5,3\n", {"missing": ["-"]}, {0: [1.5, 2.5], 1: [np.nan, 3]}),
+        ("colour,v\n#ff0000,1\n#00ff00,\n", {}, {"colour": ["#ff0000", "#00ff00"], "v": [1, np.nan]}),
+        ("#,name\nA1,x\nA2,y\n", {}, {"#": ["A1", "A2"], "name": ["x", "y"]}),
+        ("'+/-,region\n1,NA\n2,EU\n", {"keep": ["NA"]}, {"+/-": [1, 2], "region": ["NA", "EU"]}),
+        ('a,b\n"1,2",0.125\n"1,10",2.5\n', {}, {"a": ["1,2", "1,10"], "b": [0.125, 2.5]}),
+    ],
+)
+def test_rows_and_names_that_only_look_special(tmp_path, text, options, wanted):
+    pd.testing.assert_frame_equal(read(tmp_path, text, **options), pd.DataFrame(wanted))
+
+
+def test_a_likely_reading_comes_with_a_warning(tmp_path):
+    with pytest.warns(SurflowWarning, match="'1,5' in line 2 is read with a decimal comma"):
+        pd.testing.assert_frame_equal(
+            read(tmp_path, CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"')), WANTED
+        )
+    with pytest.warns(SurflowWarning, match="--keep NA"):
+        read(tmp_path, "a,b\nEU,1\nNA,2\n")
+
+
+def test_a_code_is_judged_against_the_whole_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "PIECE_VALUES", 1)
+    assert (
+        len(read(tmp_path, "lon\n" + "\n".join(map(str, [*np.linspace(-120, -80, 1000), -99, -80.04, -80]))))
+        == 1003
+    )
+
+
+def test_a_formula_without_a_value_is_no_gap(tmp_path):
+    pd.DataFrame({"a": [1, 2], "b": [2, "=A3*2"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(SurflowError, match="formula in B3 has no value"):
+        TableFile(tmp_path / "t.xlsx").whole()
+
+
+def test_parquet_keeps_a_named_index_and_reads_decimals_as_numbers(tmp_path):
+    frame = pd.DataFrame({"site": ["a", "b"], "v": [Decimal("1.5"), Decimal("-9999.0")]})
+    frame.set_index("site").to_parquet(tmp_path / "t.parquet")
+    found = TableFile(tmp_path / "t.parquet", Reading(missing=["-9999"])).whole()
+    pd.testing.assert_frame_equal(found, frame.assign(v=[1.5, np.nan]), check_index_type=False)

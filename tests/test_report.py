@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from fixtures.write import data_sets
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -45,7 +46,7 @@ def test_a_report_passes_fresh_rows_and_names_the_fault_in_spoiled_ones(model, f
     assert text.partition("usually row ")[2].startswith("17") and "level400" in text
 
 
-def test_names_and_labels_stay_text_in_the_page_the_plots_and_a_workbook(surflow, rng):
+def test_names_and_labels_stay_text_in_the_page_the_plots_and_a_workbook(surflow, rng, briefly):
     odd = ["<script>", "$x_1$", "=1+1", "[red]", "$\\frac$", "雨"]
     frame = pd.DataFrame({odd[0]: rng.choice(odd, 80), odd[1]: rng.normal(size=80), odd[2]: rng.normal(size=80)})
     frame.to_parquet("odd.parquet")
@@ -82,3 +83,14 @@ def test_the_most_dependent_pair_need_not_be_correlated(rng):
     x = rng.normal(size=(2000, 3))
     table = pd.DataFrame({"a": x[:, 0], "b": 0.5 * x[:, 0] + x[:, 1], "c": x[:, 2], "d": x[:, 2] ** 2 > 1})
     assert list(most_dependent(table))[:2] == [("c", "d"), ("a", "b")]
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("images", "the least likely"), ("field", "the first map"), ("coarsened", "a reconstruction")],
+)
+def test_images_get_grids_and_fields_get_maps(name, shown, briefly):
+    folder = Path(__file__).parent / "fixtures/format-1"
+    data = data_sets()[{"coarsened": "rain"}.get(name, name)]
+    page = Page(sf.load(folder / f"{name}.surflow").report(data))
+    assert shown in page.drawn and "normal quantile" in page.drawn

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 
 import surflow as sf
@@ -68,6 +69,11 @@ def test_commands_in_pieces_agree_with_the_library(surflow, model, monkeypatch, 
     )
     np.testing.assert_allclose(np.load("s.npy"), model.log_prob(new), atol=1e-5)
     assert "at most 1,048,575" in surflow("sample m -n 2000000 -o many.xlsx", status=2).err
+
+
+def test_another_librarys_table_is_not_matched_by_position(model, records):
+    with pytest.raises(sf.SurflowError, match="Convert the Table to pandas"):
+        model.log_prob(pyarrow.Table.from_pandas(records))
 
 
 def test_a_wide_table_finds_its_far_apart_pairs(rng):

@@ -169,6 +169,11 @@ def impute(
     fitted, gaps, effective = open_model(model, device), 0, 0.0
     with writing(output, model, data, like=fitted) as write:
         for number, (rows, _) in enumerate(Input([fitted], data, reading).pieces()):
+            if hasattr(rows, "isna"):  # one piece of a column of fractions may hold only whole numbers
+                whole = rows.select_dtypes("integer")
+                rows = rows.astype(
+                    {name: float for name in whole if "float" in getattr(fitted.schema.get(name), "dtype", "")}
+                )
             write(filled := fitted.impute(rows, k=k, seed=piece_seed(seed, number)))
             if hasattr(filled, "isna"):
                 gaps += (new := int(rows.isna().sum().sum() - filled.isna().sum().sum()))

@@ -141,9 +141,10 @@ def fit(
     if not model._interrupted:
         checkpoint.unlink(missing_ok=True)
     show(model.schema)
-    show("\nOn the rows held out to stop the training:")
+    show("\nOn some of the observations:" if observed else "\nOn the rows held out to stop the training:")
     show(model.validation_ledger)
     tell(f"Wrote {output}.")
     if model._interrupted:
-        tell(f"The same command goes on from {checkpoint}.") if checkpoint.exists() else None
+        if checkpoint.exists():
+            tell(f"The same command goes on from {checkpoint}. Delete that before a fit with other options.")
         raise typer.Exit(130)

@@ -1,7 +1,8 @@
 """The models and data that commands read. Commands import this when they run, since it needs PyTorch."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,8 +58,9 @@ def read_to_fit(
     if is_netcdf(path):
         return _read_field(path, [*variables, *given] if variables else []), given
     labelled = [name for name, kind in declared.items() if kind.strip().lower() == "categorical"]
-    table = TableFile(path, reading, [*labelled, *ignore])
+    table = TableFile(path, reading, {*labelled, *ignore}.__contains__)
     if is_parquet(path):
+        deque(table.pieces(), maxlen=0)  # which refuses a code for a gap
         return Parquet(path, table.tidy), given
     if holds_images(path) or variables or method in SEQUENCE_METHODS:
         if len(given) > 1 or len(variables) > 1:
@@ -108,9 +110,10 @@ class Input:
         if variable or path.suffix.lower() == ".npz":
             return read_arrays(path, variable, None)[0], {}
         columns = [column for model in self.models for column in model.schema.values()]
-        numeric = {c.name for c in columns if (c.modelled or c.copy_of) and str not in map(type, c.labels)}
-        texts = [str(column.name) for column in columns if column.name not in numeric]
-        return TableFile(path, self.reading, texts, list(model.schema)), {}
+        numeric = {str(c.name) for c in columns if (c.modelled or c.copy_of) and str not in map(type, c.labels)}
+        known = [str(value) for c in columns for value in (*c.atoms, *c.labels)]  # training took these as real
+        reading = replace(self.reading, keep=[*(self.reading.keep or ()), *known])
+        return TableFile(path, reading, lambda name: name not in numeric, list(model.schema)), {}
 
 
 def sample_calls(model: Any, n: int, path: Path | None, reading: Reading) -> tuple[Iterator[tuple[int, Any]], int]:

@@ -44,7 +44,7 @@ _READING = {
     "header": Annotated[bool | None, Option("--header/--no-header", help="Whether the first row holds names.")],
     "skip_lines": Annotated[str | None, Option(metavar="LINES", help="Lines to leave out, as in 1-3,7.")],
     "missing": Annotated[list[str] | None, Option(metavar="TEXT", help="A text or number that stands for a gap.")],
-    "keep_codes": Annotated[bool, Option("--keep-codes", help="Values such as -9999 are real.")],
+    "keep": Annotated[list[str] | None, Option(metavar="TEXT", help="A value such as -9999 or NA that is real.")],
     "sheet": Annotated[str | None, Option(metavar="NAME", help="The worksheet to read.")],
     "encoding": Annotated[str, Option(metavar="NAME", help="Of a text file.")],
 }

@@ -15,6 +15,8 @@ from .inputs import is_netcdf, is_of_fields
 def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
     if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise SurflowError(f"{output} is also an input. Choose another name for the output.")
+    if any(path and path.is_dir() and output.resolve().is_relative_to(path.resolve()) for path in inputs):
+        raise SurflowError(f"{output} is inside the folder that is read. Choose another place for the output.")
 
 
 @contextmanager

@@ -310,6 +310,7 @@ class Observed(FieldModel):
         x = rows_at(
             self._grid.blocks([array]), whole[:: 1 + len(whole) * math.prod(self._fine.shape) // SHOWN_VALUES]
         )
+        x = x.clip(0) if self._amounts and not self._unidentified else x
         y = self._as_fields(x).cpu().numpy() if self._unidentified else self._observe_rows(x, known)
         shape = [len(y), 1, *y.shape[1:2] * (y.shape[1] > 1), *y.shape[4 - len(self._map_dims) :]]
         members = self._members(y.reshape(shape), known, SHOWN_MEMBERS)
@@ -329,7 +330,10 @@ class Observed(FieldModel):
             }
         shown.real, shown.samples = (pd.DataFrame({self._column.name: side.ravel()}) for side in (real, drawn))
         shown.maps = [found for title, values in maps.items() for found in as_maps(title, values, array)]
-        shown.judged = _pieces(real), _pieces(drawn)
+        # From different places, since a classifier is misled by a sample's twin among the data.
+        tile = np.minimum(np.minimum(real.shape[2:], drawn.shape[2:]), 8).tolist()
+        shown.judged = _pieces(real, *tile)[::2], _pieces(drawn, *tile)[1::2]
+        shown.like_validation = not self._unidentified and (bool(self._fine.patch) or not self._map_dims)
         return shown
 
 
@@ -340,9 +344,8 @@ def _rank_scores(truth: np.ndarray, members: np.ndarray) -> np.ndarray:
     return torch.special.ndtri(torch.from_numpy(shares[np.isfinite(truth + members[:, 0])])).numpy()
 
 
-def _pieces(fields: np.ndarray) -> np.ndarray:
+def _pieces(fields: np.ndarray, height: int, width: int) -> np.ndarray:
     """For the two-sample test: profiles as rows, or tiles of maps as images, without those that have gaps."""
-    height, width = (min(side, 8) for side in fields.shape[2:])
     tiles = torch.tensor(fields).unfold(2, height, height).unfold(3, width, width).movedim(1, 3).flatten(0, 2)
     tiles = tiles[tiles.isfinite().flatten(1).all(1)]
     return (tiles if min(height, width) > 4 else tiles.flatten(1)).numpy()

@@ -67,6 +67,10 @@ def fit_operator(data: Any, options: Options, event_dims: Any, patch: Any, opera
     model = Observed(column, grid, operator, amounts, local).to(options.device)
     _train(model, model._as_fields(x), model._as_fields(held.astype(float))[:, :1], options)
     model.validation_ledger = model._row_ledger(np.where(held, x, np.nan)[held.reshape(len(x), -1).any(1)], True, 1)
+    if not (by_time or grid.patch):
+        model.validation_ledger = model.validation_ledger and model.validation_ledger._noting(
+            "A row is only the held-out part of a map."
+        )
     return model
 
 

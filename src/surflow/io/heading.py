@@ -9,7 +9,7 @@ from ..columns import Name
 from ..errors import SurflowError
 from .options import Reading
 from .records import NUMBER, Record
-from .values import GAPS, WEAK_GAPS
+from .values import is_gap, is_number, unquoted
 
 
 def find_heading(
@@ -25,7 +25,8 @@ def find_heading(
     if not rows:
         return None, []
     line, first = sample[titles]
-    named = _holds_names(rows, names, line) if reading.header is None else reading.header
+    rows = [first, *(row for row in rows[1:] if len(row) >= len(first) and not row[0].startswith("# "))]
+    named = _holds_names(rows, names, line, reading) if reading.header is None else reading.header
     if not named and reading.header is None and not reading.separator and titles:
         above, fields = sample[titles - 1]
         if any(fields) and fields[0][:1] != "#" and all(re.fullmatch(r"[-\d, ]*", "".join(row)) for row in rows):
@@ -33,54 +34,58 @@ def find_heading(
                 f"line {above} is a title above columns without names, or the name of one column whose numbers "
                 "hold commas or spaces. Use --no-header for the first, or --separator ';' for the second."
             )
-    header = [first[0].removeprefix("# "), *first[1:]]  # as NumPy writes one
+    header = [unquoted(name) for name in [first[0].removeprefix("# "), *first[1:]]]  # NumPy starts one so
     return header if named else None, sample[titles:]
 
 
 def _count_titles(records: list[Record]) -> int:
     """Blank lines, comments and lines with one cell of text come before the table."""
-    rows = [fields for _, fields in records if any(fields) and not fields[0].startswith("#")]
+    rows = [fields for _, fields in records if any(fields)]
+    rows = [fields for fields in rows if fields[0][:1] != "#"] or rows
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
-    used = sorted({j for fields in rows if len(fields) == width for j, field in enumerate(fields) if field})
+    used = sorted({j for _, fields in records if len(fields) == width for j, field in enumerate(fields) if field})
     for position, (_, fields) in enumerate(records):
         if filled := [j for j, field in enumerate(fields) if field]:
             after = next((f for _, f in records[position + 1 :] if any(f)), None)
             names_follow = after is not None and not any(map(NUMBER.fullmatch, after))
-            is_comment = fields[0].startswith("#") and (len(fields) != width or names_follow)
+            remark = fields[0].startswith("# ") and any(map(NUMBER.fullmatch, fields))
+            is_comment = fields[0][:1] == "#" and (
+                len(fields) != width or remark or (names_follow and fields[0] != "#")
+            )
             is_title = len(used) > 1 and filled[-1] <= used[0] and not NUMBER.fullmatch(fields[filled[-1]])
             if not (is_comment or is_title):
                 return position
     return len(records)
 
 
-def _holds_names(rows: list[list[str]], names: Sequence[Name], line: int) -> bool:
+def _holds_names(rows: list[list[str]], names: Sequence[Name], line: int, reading: Reading) -> bool:
     """It does, unless it is like the rows under it."""
     first, below = rows[0], rows[1:]
-    if first in ([str(i) for i in range(len(first))], ["", *map(str, range(len(first) - 1))]) and (
-        len(first) > 2 or not all(field.isdigit() for row in below for field in row)
-    ):
-        return True  # as pandas and surflow write an array's
     if names and set(map(str, names)) <= set(first) and first not in below:
         return True
-    columns = [column for column in zip(*rows, strict=False) if column[0] not in GAPS | WEAK_GAPS]
+    # As pandas and surflow write an array's.
+    counts = first in ([str(i) for i in range(len(first))], ["", *map(str, range(len(first) - 1))])
+    whole = all(field.isdigit() for row in below for field in row)
+    if counts and (len(first) > 2 or (len(first) == 2 and not whole)):
+        return True
+    columns = [column for column in zip(*rows, strict=False) if not is_gap(column[0], reading)]
     numeric = [
-        j
-        for j, (_, *values) in enumerate(columns)
-        if 2 * sum(bool(NUMBER.fullmatch(value)) or value in GAPS for value in values) >= len(values)
+        c for c in columns if 2 * sum(is_number(v, reading) or is_gap(v, reading) for v in c[1:]) >= len(below)
     ]
     if not numeric:
         return not all(column.count(column[0]) > 2 for column in columns)
-    if not all(NUMBER.fullmatch(columns[j][0]) for j in numeric):
+    if not all(is_number(column[0], reading) for column in numeric):
         return True
-    if len(numeric) > 2 and [_evenly_rising([columns[j][i] for j in numeric]) for i in (0, -1)] == [True, False]:
-        raise SurflowError(
-            f"the numbers in line {line} could be names, such as years. Use --header or --no-header."
-        )
+    if (counts and not whole) or _like_years(numeric):
+        raise SurflowError(f"the numbers in line {line} could be names. Use --header or --no-header.")
     return False
 
 
-def _evenly_rising(texts: list[str]) -> bool:
-    if not all(text.isdecimal() and len(text) > 2 for text in texts):
+def _like_years(columns: list[tuple[str, ...]]) -> bool:
+    """Rising whole numbers, each outside the range of the values under it."""
+    if len(columns) < 2 or not all(re.fullmatch(r"\d{3,9}", column[0]) for column in columns):
         return False
-    steps = {int(b) - int(a) for a, b in pairwise(texts)}
-    return len(steps) == 1 and min(steps) > 0
+    heads = [int(column[0]) for column in columns]
+    values = [[float(v.replace(",", ".")) for v in column[1:] if NUMBER.fullmatch(v)] for column in columns]
+    apart = all(under and not min(under) <= head <= max(under) for head, under in zip(heads, values, strict=True))
+    return apart and all(a < b for a, b in pairwise(heads))

@@ -20,7 +20,7 @@ class Reading:
     header: bool | None = None
     skip_lines: str | None = None
     missing: Sequence[str] | None = None
-    keep_codes: bool = False
+    keep: Sequence[str] | None = None
     sheet: str | None = None
     encoding: str = "utf-8"
 

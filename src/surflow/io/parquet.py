@@ -44,8 +44,7 @@ class Parquet:
             if any("=" in part for part in file.parent.parts[len(Path(path).parts) :]):
                 raise SurflowError(f"Cannot read {path}: its folders' names hold a column. Write it unpartitioned.")
             with _opened(file) as opened:
-                index = (opened.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-                names = [name for name in opened.schema_arrow.names if name not in index]
+                names = [name for name in opened.schema_arrow.names if not name.startswith("__index_level_")]
                 if self.names and sorted(names) != sorted(self.names):
                     raise SurflowError(f"{file} has other columns than the files before it.")
                 self.names = self.names or names
@@ -65,6 +64,7 @@ class Parquet:
             for batch in _batches(file, number, self.names, size):
                 kept = np.arange(len(batch)) if choose is None else choose(len(batch))
                 frame = (batch if choose is None else batch.take(kept)).to_pandas(use_threads=False)
+                frame = frame.reset_index([name for name in frame.index.names if name in self.names])
                 yield self.tidy(frame.set_axis(pd.Index(start + kept)))
                 start += len(batch)
 
@@ -110,8 +110,15 @@ def _opened(file: Path) -> Iterator[Any]:
 
 
 def _batches(file: Path, group: int, names: list[str], size: int) -> Iterator[Any]:
+    import pyarrow
+
     with _opened(file) as opened:
-        yield from opened.iter_batches(size, [group], names, use_threads=False)
+        for batch in opened.iter_batches(size, [group], names, use_threads=False):
+            # Decimals would arrive as Python objects.
+            fields = [
+                f.with_type(pyarrow.float64()) if pyarrow.types.is_decimal(f.type) else f for f in batch.schema
+            ]
+            yield batch.cast(pyarrow.schema(fields, batch.schema.metadata))
 
 
 class _Witnesses:
@@ -135,7 +142,8 @@ class _Witnesses:
                     if values[at := np.nanargmax(values)] > self.ends.get((name, sign), (-np.inf,))[0]:
                         self.ends[name, sign] = values[at], piece.iloc[[at]]
             # Whole numbers may be declared as labels. A column with more values than the limit cannot be.
-            if column.dtype.kind in "Obiu" and len(seen) <= MAX_LABELS:
+            whole = column.dtype.kind == "f" and gaps.any() and (column.dropna() % 1 == 0).all()
+            if (whole or column.dtype.kind in "Obiu") and len(seen) <= MAX_LABELS:
                 texts = column.astype(str) if column.dtype == object else column  # which may hold lists
                 firsts = np.flatnonzero(~texts.duplicated().to_numpy() & ~gaps)
                 new = {label: at for at, label in zip(firsts, texts.iloc[firsts], strict=True) if label not in seen}

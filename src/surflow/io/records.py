@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import SurflowError
+from ..errors import SurflowError, SurflowWarning
 from ..extras import require_extra
 from .options import Reading
 
@@ -40,7 +40,10 @@ def _lines(path: Path, reading: Reading) -> Iterator[str]:
 
 
 def _separator(lines: list[str]) -> str:
-    lines = [line for line in lines if line.strip() and not line.startswith("#")]
+    lines = [line for line in lines if line.strip()]
+
+    plain = [line for line in lines if line[0] != "#"]
+    lines = plain if len(plain) > 1 else lines  # or # starts a value, such as a colour
 
     def fit(separator: str) -> int:
         """How many lines it divides into the usual number of fields, if that is several."""
@@ -58,8 +61,11 @@ def _split(lines: Iterator[str], separator: str, reading: Reading) -> Iterator[R
     reader, line, skipped = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1, reading.skipped
     try:
         for fields in reader:
-            if reader.line_num > line and any(_holds_rows(field, separator, len(fields)) for field in fields):
-                raise csv.Error("a quotation mark is not closed, and takes in the rows after it")
+            if (more := reader.line_num - line) and _hold_rows(fields, separator, more):
+                cause = f"a quotation mark is not closed, and takes in {more:,} more lines that look like rows"
+                if not reading.separator:
+                    raise csv.Error(f"{cause} (if they are one value, name the --separator)")
+                warnings.warn(f"Line {line}: {cause}.", SurflowWarning, stacklevel=2)
             if fields or not any(line in span for span in skipped):
                 yield line, fields
             line = reader.line_num + 1
@@ -67,9 +73,8 @@ def _split(lines: Iterator[str], separator: str, reading: Reading) -> Iterator[R
         raise SurflowError(f"line {line}: {error}. Correct it, or use --skip-lines {line}.") from None
 
 
-def _holds_rows(field: str, separator: str, width: int) -> bool:
-    later = field.splitlines()[1:]
-    return bool(later) and all(line.count(separator) >= width - 1 for line in later if line)
+def _hold_rows(fields: list[str], separator: str, lines: int) -> bool:
+    return sum(field.count(separator) for field in fields if "\n" in field) >= (len(fields) - 1) * max(1, lines - 1)
 
 
 def sheet_records(path: Path, reading: Reading) -> Iterator[Record]:
@@ -79,15 +84,20 @@ def sheet_records(path: Path, reading: Reading) -> Iterator[Record]:
 
     with path.open("rb") as file:
         with warnings.catch_warnings(action="ignore"):  # of styles that it cannot read
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        for sheet in book.worksheets:
+            book, saved = (openpyxl.load_workbook(file, read_only=True, data_only=only) for only in (False, True))
+        for sheet in (*book.worksheets, *saved.worksheets):
             sheet.reset_dimensions()  # some programs write wrong ones, which would cut the table short
-        used = {s.title: s for s in book.worksheets if any(v is not None for row in s.values for v in row)}
+        used = [s.title for s in book.worksheets if any(value is not None for row in s.values for value in row)]
         if reading.sheet not in used and (reading.sheet or len(used) != 1):
-            raise SurflowError(f"its sheets with values are {list(used)}. Choose one with --sheet.")
-        rows, skipped = enumerate(used[reading.sheet or next(iter(used))].values, 1), reading.skipped
-        start = list(itertools.islice(rows, SAMPLE_LINES))
-        width = max(len(row) for _, row in start)
-        for line, row in itertools.chain(start, rows):
-            if not any(line in span for span in skipped):
-                yield line, ["" if value is None else str(value) for value in row] + [""] * (width - len(row))
+            raise SurflowError(f"its sheets with values are {used}. Choose one with --sheet.")
+        name, skipped = reading.sheet or used[0], reading.skipped
+        width = max(map(len, itertools.islice(book[name].values, SAMPLE_LINES)))
+        for line, (typed, cells) in enumerate(zip(book[name].values, saved[name].rows, strict=True), 1):
+            if any(line in span for span in skipped):
+                continue
+            for formula, cell in zip(typed, cells, strict=True):
+                if formula is not None and cell.value is None and cell.data_type == "n":
+                    raise SurflowError(
+                        f"the formula in {cell.coordinate} has no value. Save it from a spreadsheet."
+                    )
+            yield line, ["" if c.value is None else str(c.value) for c in cells] + [""] * (width - len(cells))

@@ -6,7 +6,8 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -17,46 +18,65 @@ from ..columns import Name, require_few_columns
 from ..errors import SurflowError, SurflowWarning
 from ..files import require_file
 from ..schema.frames import as_frame, locate
+from .gaps import Extremes, with_gaps
 from .heading import find_heading
 from .options import Reading
 from .parquet import PIECE_VALUES, Parquet, is_parquet, joined
 from .records import SAMPLE_LINES, Record, sheet_records, text_records
-from .values import converted, decimal_mark, with_gaps
+from .values import converted, decimal_mark
 
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"(sources?|notes?):|\*|(\S+ ){4}", re.IGNORECASE)
 _OTHER_FORMATS = (".xls", ".ods", ".zip", ".json", ".surflow")
 _FAULTS = OSError, EOFError, ValueError, KeyError, SyntaxError, csv.Error, zlib.error, zipfile.BadZipFile
+
+
+def _holds(column: pd.Series) -> str:
+    return "numbers" if column.dtype.kind in "iuf" else pd.api.types.infer_dtype(column)
 
 
 class TableFile:
     """A text file's or a worksheet's rows are indexed by line number, so that messages can point at them.
 
     Args:
-        texts: columns to keep exactly as they are spelled.
+        verbatim: tells by its name whether a column is to be kept exactly as it is spelled.
         names: the columns that a model expects. They name an array's, and settle whether numbers are a header.
     """
 
     def __init__(
-        self, path: Path, reading: Reading | None = None, texts: Sequence[str] = (), names: Sequence[Name] = ()
+        self,
+        path: Path,
+        reading: Reading | None = None,
+        verbatim: Callable[[str], bool] = lambda name: False,
+        names: Sequence[Name] = (),
     ) -> None:
-        self.path, self.reading, self.texts, self.names = path, reading or Reading(), texts, names
-        self.tidy = partial(with_gaps, reading=self.reading, unchecked=texts)
+        self.path, self.reading, self.verbatim, self.names = path, reading or Reading(), verbatim, names
+        self.tidy = partial(with_gaps, reading=self.reading)
 
     def whole(self) -> pd.DataFrame:
         pieces = list(self.pieces())
         frame = joined(pieces)
         # A column of labels may look like one of numbers within a piece.
-        mixed = [name for name in frame if len({p[name].dtype.kind in "iuf" for p in pieces}) > 1]
+        mixed = [name for name in frame if len({_holds(piece[name]) for piece in pieces}) > 1]
         if mixed and frame.index.name == "line":
             with warnings.catch_warnings(action="ignore", category=SurflowWarning):
-                again = TableFile(self.path, self.reading, [*self.texts, *map(str, mixed)], self.names)
+                again = TableFile(self.path, self.reading, lambda name: True, self.names)
                 spelled = pd.concat(piece[mixed] for piece in again.pieces())
             for name in mixed:
                 texts = spelled[name].astype(object).fillna("")
-                frame[name] = converted(texts, self.decimal, self.reading, str(name) in self.texts)
-        return frame
+                frame[name] = converted(texts, self.decimal, self.reading, self.verbatim(str(name)))
+        return self.tidy(frame)
 
     def pieces(self) -> Iterator[pd.DataFrame]:
+        extremes = Extremes()
+        for piece in self._pieces():
+            for name, column in piece.items():
+                if not self.verbatim(str(name)):
+                    extremes.add(column)
+            yield piece
+        extremes.refuse_codes(self.reading)
+
+    def _pieces(self) -> Iterator[pd.DataFrame]:
         path, suffix, rows = self.path, self.path.suffix.lower(), 0
         if is_parquet(path):
             yield from Parquet(path, self.tidy).pieces()
@@ -123,22 +143,30 @@ class TableFile:
                         f"{locate(pd.Series(cells[:, j], lines, name=j + 1), filled)}, but has no name."
                     )
             columns = (pd.Series(cells[:, j], lines, object, name) for j, name in zip(used, names, strict=True))
-            found = [converted(texts, self.decimal, reading, str(texts.name) in self.texts) for texts in columns]
+            found = [converted(texts, self.decimal, reading, self.verbatim(str(texts.name))) for texts in columns]
             yield as_frame(pd.concat(found, axis=1))
 
     def _checked(
         self, records: Iterator[Record], first: Record, width: int, header: list[str] | None
     ) -> Iterator[Record]:
         """The rows of data, all of one width."""
-        dropped, pending, last, summaries = 0, 0, first, 0
+        dropped, pending, last, summaries = 0, 0, deque[Record](maxlen=10), Counter[str]()
         for line, fields in records:
             if not (fields and (fields[0].strip() or width == 1 or "".join(fields).strip())):
                 pending += 1
                 continue
             if fields == header:
                 raise SurflowError(f"line {line} repeats the header. Remove it, or use --skip-lines {line}.")
-            if fields[0][:1] == "#" and (len(fields) != len(first[1]) or (width > 1 and not any(fields[1:]))):
+            if fields[0][:1] == "#" and len(fields) != len(first[1]):
                 continue
+            if fields[0][:2] == "# ":
+                if any(fields[1:]) and not self.verbatim(str(header and header[0])):
+                    raise SurflowError(
+                        f"line {line} could be a comment or a row. Use --skip-lines {line}, or declare its first "
+                        "column categorical."
+                    )
+                if not any(fields[1:]):
+                    continue
             if len(fields) < width or "".join(fields[width:]).strip():
                 raise SurflowError(
                     f"line {line} has {len(fields)} fields, but line {first[0]} has {width}. Use --skip-lines for "
@@ -146,12 +174,18 @@ class TableFile:
                 )
             if pending:
                 dropped, pending = dropped + pending, 0
-            summaries += fields[0][:1].isalpha() and bool(_SUMMARY.fullmatch(fields[0].strip()))
-            yield (last := (line, fields[:width]))
-        if summaries == 1 and _SUMMARY.fullmatch(last[1][0].strip()):
-            raise SurflowError(
-                f"line {last[0]} starts with {last[1][0]!r}, like a summary row. Use --skip-lines {last[0]}."
-            )
+            if (start := fields[0] or next(filter(None, fields), ""))[:1].isalpha() and _SUMMARY.fullmatch(start):
+                summaries[start] += 1
+            last.append((line, fields[:width]))
+            yield last[-1]
+        for line, fields in last:
+            start, *others = [*filter(None, fields)] or [""]
+            footnote = line == last[-1][0] and width > 1 and not others and _FOOTNOTE.match(start)
+            if footnote or (summaries[start] == 1 and (line == last[-1][0] or "total" in start.lower())):
+                lines = f"{line}-{last[-1][0]}" if line < last[-1][0] else line
+                raise SurflowError(
+                    f"line {line} starts with {start!r}, like a summary or a note. Use --skip-lines {lines}."
+                )
         if dropped:
             message = f"Dropped {dropped:,} empty row{'s' * (dropped > 1)} of {self.path}."
             warnings.warn(message, SurflowWarning, stacklevel=2)

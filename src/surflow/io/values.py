@@ -1,15 +1,14 @@
 """From a column of texts to numbers, labels and gaps."""
 
 import re
-from collections.abc import Sequence
+import warnings
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..errors import SurflowError
-from ..schema.codes import fill_code
+from ..errors import SurflowError, SurflowWarning
 from ..schema.frames import locate
 from .options import Reading
 from .records import NUMBER, Record
@@ -29,9 +28,11 @@ def decimal_mark(sample: list[Record], separator: str, reading: Reading) -> str:
     numbers = [(line, f) for line, fields in sample for f in fields if NUMBER.fullmatch(f.translate(spaced))]
     dotted, commas = ([(line, n) for line, n in numbers if mark in n] for mark in ".,")
     could_group = all(re.fullmatch(_GROUPED.format(r"\."), n) for _, n in dotted)
-    if any(not re.fullmatch(_GROUPED.format(","), n) for _, n in commas) and (
-        could_group or len(commas) > len(dotted)
-    ):
+    sure = [(line, n) for line, n in commas if not re.fullmatch(_GROUPED.format(","), n)]
+    if sure and (could_group or (len(commas) > len(dotted) and separator != ",")):
+        if separator == ",":  # it could also be a list
+            message = f"{sure[0][1]!r} in line {sure[0][0]} is read with a decimal comma. If not, use --decimal ."
+            warnings.warn(message, SurflowWarning, stacklevel=2)
         return ","
     if separator == ";" and dotted and could_group:
         raise SurflowError(
@@ -45,13 +46,38 @@ def converted(texts: pd.Series, decimal: str, reading: Reading, verbatim: bool =
     """Numbers if every value is one or is missing, and otherwise texts. `verbatim` keeps texts in any case."""
     gaps = GAPS | set(reading.missing or ())
     if not (verbatim or reading.thousands):
+        if not reading.decimal:
+            _refuse_unsure_points(texts)
         with suppress(ValueError, OverflowError):
             return pd.Series(_plain_numbers(texts, decimal, gaps), texts.index, name=texts.name)
-    codes, distinct = pd.factorize(texts)
-    values: list[Any] = [None if text in gaps else _unquoted(text) for text in map(str.strip, distinct)]
+    (codes, distinct), gaps = pd.factorize(texts), gaps - set(reading.keep or ())
+    values: list[Any] = [None if text in gaps else unquoted(text) for text in map(str.strip, distinct)]
+    unsure = "NA" in gaps and "NA" in distinct and "NA" not in (reading.missing or ())
+    if unsure and any(values) and all(re.fullmatch("[A-Z]{2}", value) for value in values if value):
+        message = f"Column {texts.name!r} has two-letter labels, and NA is read as a gap. If not, use --keep NA."
+        warnings.warn(message, SurflowWarning, stacklevel=2)
     if not verbatim:
         values = _interpreted(values, texts, codes, decimal, reading.thousands)
     return pd.Series(values).iloc[codes].set_axis(texts.index).rename(texts.name)
+
+
+def _refuse_unsure_points(texts: pd.Series) -> None:
+    """No program writes 950 without decimals and 1.250 with a closing zero, unless the point marks thousands."""
+    joined = f"\0{chr(0).join(texts.to_numpy())}\0"
+    if re.search(r"\.(\d{0,2}|\d{4,})\0|\0-?(0|\d{4,})\.", joined) or not re.search(r"\.\d\d0\0", joined):
+        return
+    if re.search(r"\0-?[1-9]\d{1,2}\0", joined) and (unsure := texts.str.fullmatch(r"-?\d+\.\d\d0")).any():
+        raise SurflowError(
+            f"{locate(texts, unsure)}, whose point may mark thousands. Use --decimal . or --thousands ."
+        )
+
+
+def is_number(text: str, reading: Reading) -> bool:
+    return any(_spelled_plainly(text, mark, reading.thousands) for mark in ".,")
+
+
+def is_gap(text: str, reading: Reading) -> bool:
+    return text in GAPS or text.lower() in WEAK_GAPS or text in (reading.missing or ())
 
 
 def _plain_numbers(texts: pd.Series, decimal: str, gaps: set[str]) -> np.ndarray:
@@ -99,26 +125,6 @@ def _spelled_plainly(text: str, decimal: str, thousands: str | None) -> str | No
     return plain if NUMBER.fullmatch(plain) and not re.search("[.,]", whole + fraction) else None
 
 
-def _unquoted(text: str) -> str:
+def unquoted(text: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from running it."""
     return text[1:] if text[:1] == "'" and FORMULA.match(text) else text
-
-
-def with_gaps(frame: pd.DataFrame, reading: Reading, unchecked: Sequence[str] = ()) -> pd.DataFrame:
-    """The numbers that the user calls missing become gaps. One that only seems to be such a code is refused."""
-    codes = [float(text.replace(",", ".")) for text in reading.missing or () if NUMBER.fullmatch(text)]
-    for name, column in list(frame.items()):
-        if column.dtype.kind not in "iuf":
-            if reading.missing and column.dtype.kind == "O":
-                frame[name] = column.mask(column.isin(reading.missing))
-            continue
-        if codes and (coded := column.isin([*codes, *np.array(codes, np.float32).tolist()])).any():
-            frame[name] = column = column.mask(coded)
-        if not (reading.keep_codes or str(name) in unchecked):
-            numbers = column.to_numpy(float, na_value=np.nan)
-            if (code := fill_code(numbers)) is not None and not 0 < code < 1e19:  # 999 may well be a price
-                raise SurflowError(
-                    f"{locate(column, numbers == code)}, which looks like a code for a gap. Use "
-                    f"--missing={code:.7g}, or --keep-codes if it is a real value."
-                )
-    return frame

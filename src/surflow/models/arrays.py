@@ -118,7 +118,8 @@ class ArrayModel(Model):
             shown.texts = {name: [spaced.join(map(str, row)) for row in rows[:6]] for name, rows in sets.items()}
             shown.remarks["calibration"] = "Tokens have no Gaussian scores, so only their samples are judged."
         else:
-            shown.images = sets
+            limits = [0, 255] if real.dtype == np.uint8 else np.quantile(real.astype(float), [0.001, 0.999])
+            shown.images = {name: np.interp(x, limits, [0, 255]).astype(np.uint8) for name, x in sets.items()}
             shown.z = pd.DataFrame({"all pixels": self.gaussianize(**at(typical[:100])).ravel()})
         name = "tokens" if self._info.vocabulary else "all pixels"
         shown.real, shown.samples = (pd.DataFrame({name: side.ravel()}) for side in (real, samples))

@@ -1,5 +1,6 @@
 """What every fitted model can do."""
 
+import inspect
 from collections.abc import Callable
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -99,6 +100,8 @@ class Model(nn.Module):
         """A page that shows whether to trust the model, with `save(path)`. Use data that it was not fitted to."""
         from ..report.page import page  # Matplotlib is slow to import
 
+        if given is not None and "given" not in inspect.signature(self.ledger).parameters:
+            raise SurflowError("This model takes what it is given from the data.")
         labels = {} if given is None else {"given": given}
         with seeded(seed):
             ledger, scored = self.ledger(data, k=k, **labels), self.log_prob(data, **labels)
@@ -109,7 +112,8 @@ class Model(nn.Module):
             typical = np.sort(possible[torch.randperm(len(possible))[: self._rows_shown].numpy()])
             worst = np.argsort(scores)[: min(WORST_ROWS, ledger.rows)]
             shown = self._exhibits(data, given, scored, typical, worst)
-            return page(title, self.schema, ledger, self.validation_ledger, self.learning_curves, scores, shown)
+            usual = self.validation_ledger if shown.like_validation else None
+            return page(title, self.schema, ledger, usual, self.learning_curves, scores, shown)
 
     @property
     def _rows_shown(self) -> int:

@@ -168,7 +168,9 @@ class FrameModel(Model):
         blamed = culprits(places, scores[worst], terms, usual.median(), unlikely[find_columns(frame, names)])
         z = self.gaussianize(rows)[[name for name in names if name in varying] or names]
         remarks = {} if exact else {"unlikely": "In a flow, that is each column's score on its own."}
-        return Exhibits(blamed, real, samples, (real, samples), z, remarks=remarks)
+        # A classifier is misled by a sample that shares its given values with a row of the data.
+        judged = (real[::2], samples[1::2]) if self._given else (real, samples)
+        return Exhibits(blamed, real, samples, judged, z, remarks=remarks)
 
     def _as_modelled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Numbers as floats and labels as texts, however the table spells them."""

@@ -22,7 +22,14 @@ class Check(NamedTuple):
 
 def of_ledger(ledger: Ledger, validation: Ledger | None, scores: np.ndarray) -> list[Check]:
     if impossible := int(np.isneginf(scores).sum()):
-        return [Check(False, "Impossible rows", f"{impossible:,} break a declared bound.", "unlikely")]
+        return [
+            Check(
+                False,
+                "Impossible rows",
+                f"{impossible:,} have no probability, as beyond a declared bound.",
+                "unlikely",
+            )
+        ]
     checks, score = [], ledger.mean_log_likelihood
     if validation is not None and math.isfinite(
         error := math.hypot(ledger.standard_error, validation.standard_error)

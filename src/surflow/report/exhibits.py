@@ -32,6 +32,7 @@ class Exhibits:
         z: Gaussian scores, a column for each thing whose calibration is judged.
         images, texts: sets of observations, by their titles.
         remarks: by the section that they belong to.
+        like_validation: whether a row is the same kind of thing as in the model's validation ledger.
     """
 
     culprits: list[Culprit]
@@ -43,6 +44,7 @@ class Exhibits:
     texts: dict[str, list[str]] = field(default_factory=dict)
     maps: list[Map] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)
+    like_validation: bool = True
 
 
 def culprits(

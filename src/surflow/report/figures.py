@@ -82,7 +82,12 @@ def _map(shown: Map, others: Sequence[Map], ax: Any) -> None:
     colours = matplotlib.colormaps["magma" if shown.scale == "nats" else "viridis"].with_extremes(bad="#e6e9ed")
     square = 1 / 4 < shown.values.shape[0] / shown.values.shape[1] < 4
     image = ax.imshow(
-        shown.values, colours, vmin=low, vmax=high, interpolation="nearest", aspect=1 if square else "auto"
+        shown.values.clip(low, high),
+        colours,
+        vmin=low,
+        vmax=high,
+        interpolation="nearest",
+        aspect=1 if square else "auto",
     )
     ax.figure.colorbar(image, ax=ax, label=text(shown.scale, 30), shrink=0.8)
     ax.set(title=text(shown.title, 40), xticks=[], yticks=[])

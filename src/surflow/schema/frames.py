@@ -17,6 +17,8 @@ def as_frame(data: Any) -> pd.DataFrame:
             "Expected a table, not a file name. Read the file first, as with pandas.read_csv. Only "
             "fit and inspect take a path, and only of Parquet data."
         )
+    if hasattr(data, "columns") and not isinstance(data, pd.DataFrame | pd.Series):  # an array would lose the names
+        raise SurflowError(f"Convert the {type(data).__name__} to pandas, or write it as Parquet for a large fit.")
     if isinstance(data, pd.Series | dict | np.ma.MaskedArray):
         data = pd.DataFrame(data)
     if not isinstance(data, pd.DataFrame):
@@ -48,7 +50,7 @@ def in_container(frame: pd.DataFrame, container: str) -> Any:
 def find_columns(frame: pd.DataFrame, names: Name | Iterable[Name]) -> list[Any]:
     """The frame's own labels for these names. A file spells an array's column 0 as "0"; both match."""
     own = {str(label): label for label in frame.columns}
-    wanted = [names] if isinstance(names, str | int) else list(names)
+    wanted = [names] if isinstance(names, str | int | np.integer) else list(names)
     if absent := [name for name in wanted if str(name) not in own]:
         shown = ", ".join(map(repr, list(own)[:20])) + ", ..." * (len(own) > 20)
         raise SurflowError(f"The data has no column {', '.join(map(repr, absent))}. It has {shown or 'none'}.")

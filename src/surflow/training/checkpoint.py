@@ -32,7 +32,10 @@ class Checkpoint:
         self.states: list[State] = []
         require_writable(path)
         if path.exists():
-            saved, tensors = read_tensors(path, "checkpoint", FORMAT)
+            try:
+                saved, tensors = read_tensors(path, "checkpoint", FORMAT)
+            except SurflowError as error:
+                raise SurflowError(f"{error} Delete it to start afresh.") from None
             self._require(saved["options"] == options)
             self.readings = saved["readings"]
             for n, facts in enumerate(saved["trainings"]):
@@ -43,7 +46,7 @@ class Checkpoint:
         if training >= len(self.states):
             return None
         saved = self.states[training].facts["fingerprint"]
-        self._require(len(saved) == len(fingerprint) and np.allclose(saved, fingerprint, rtol=1e-4, atol=1e-7))
+        self._require(len(saved) == len(fingerprint) and np.allclose(saved, fingerprint, rtol=1e-5, atol=0))
         return self.states[training]
 
     def _require(self, same: bool) -> None:

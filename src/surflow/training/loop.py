@@ -31,7 +31,7 @@ def optimize(tasks: Sequence[Task], settings: Settings, refill: Refill | None = 
     again from their best states, at a lower learning rate. `refill` gives the rows of each epoch after the first.
     """
     run, seed, start = current_run(), int(torch.randint(2**40, ())), now()
-    saved = run.begin_training(_fingerprint(tasks, settings))
+    saved = run.begin_training(_fingerprint(tasks, settings) if run.checkpoint else [])
     trainer = team.together(_train, tasks, settings, seed, start, saved, refill is not None, alone=refill)
     run.end_training(trainer.state)
     if settings.name and trainer.steps:
@@ -43,11 +43,15 @@ def optimize(tasks: Sequence[Task], settings: Settings, refill: Refill | None = 
 
 
 def _fingerprint(tasks: Sequence[Task], settings: Settings) -> list[float]:
-    """Numbers that tell this training from another, though not the same one on another machine."""
-    tensors = [t for task in tasks for t in (task.rows.weights, *task.rows.tensors)]
+    """Numbers that tell this training from another, whatever the last digits of its arithmetic."""
+    sets = [rows for task in tasks for rows in (task.rows, task.held_out)]
+    tensors = [t for rows in sets for t in (rows.weights, *rows.tensors)]
+    tensors += [buffer for task in tasks for buffer in task.module.buffers()]
+    sums = [
+        sum(p.double().nan_to_num(0).abs().asinh().sum().item() for p in t.flatten().split(2**20)) for t in tensors
+    ]
     sizes = [sum(p.numel() for p in task.module.parameters()) for task in tasks]
-    some = [t[:: 1 + len(t) // 1000].double().nan_to_num(0).clamp(-1e4, 1e4).abs().mean().item() for t in tensors]
-    return [settings.batch_size, settings.learning_rate, len(tasks[0].rows), *sizes, *some]
+    return [settings.batch_size, settings.learning_rate, *sizes, *sums]
 
 
 def _train(
@@ -67,6 +71,8 @@ def _train(
 
     def spent() -> float:
         allowed = settings.deadline - start
+        if run.interrupted:
+            run.offer(trainer.state)
         of_time = (run.seconds() - start) / allowed if allowed > 0 and not run.interrupted else 1
         return team.first_value(max(trainer.steps / settings.steps, of_time))
 

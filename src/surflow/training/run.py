@@ -56,15 +56,17 @@ class Run:
 
     def begin_training(self, fingerprint: list[float]) -> State | None:
         """The state that a checkpoint holds for it."""
-        self.fingerprint, self.has_model = fingerprint, True
+        self.fingerprint, self.has_model, self.resumable = fingerprint, True, not self.interrupted
         return self.checkpoint.state_for(self.trainings, fingerprint) if self.checkpoint else None
 
     def resume_clock(self, saved: State) -> None:
         self.start = time.monotonic() - saved.facts["seconds"]
 
     def offer(self, state: Callable[[], State]) -> None:
-        """Write the checkpoint, if it is time to."""
-        if self.checkpoint and time.monotonic() - self.written >= CHECKPOINT_SECONDS and not self.interrupted:
+        """Write the checkpoint if it is time to, and once more on Ctrl-C. What follows that is cut short."""
+        due = self.interrupted or time.monotonic() - self.written >= CHECKPOINT_SECONDS
+        if self.checkpoint and due and self.resumable:
+            self.resumable = not self.interrupted
             self._keep(self.checkpoint, state())
             try:
                 self.checkpoint.write(self.readings)
