@@ -107,8 +107,9 @@ def start(_):
     copy = shutil.copytree(surflow.__path__[0], "surflow", ignore=shutil.ignore_patterns("__pycache__"))
     Path(copy, "kernels/__pycache__").touch()
     table(100, 3, 0).to_csv("t.csv", index=False)
+    caches = {"XDG_CACHE_HOME": str(Path("cache").resolve()), "PYTHONDONTWRITEBYTECODE": ""}
     for command in ["--help", "inspect t.csv", "fit t.csv -o m", "score m t.csv"]:
-        first, *later = (measure(command, XDG_CACHE_HOME=str(Path("cache").resolve()))[0] for _ in range(4))
+        first, *later = (measure(command, **caches)[0] for _ in range(4))
         row(command, f"{first:.2f} s", f"{statistics.median(later):.2f} s")
 
 

@@ -7,15 +7,34 @@ import torch
 
 import surflow as sf
 from surflow.cli import main
+from surflow.recipes import table
 from surflow.training import loop
 
 collect_ignore = ["simulated_device.py", "on_device.py"]  # importing them would add a device to this process
 
 
+def cut_short(monkeypatch, share):
+    """Ends each training after this share of its steps, and tries only one order of the columns."""
+    monkeypatch.setattr(loop, "STAGES", [(1, share)])
+    monkeypatch.setattr(table, "_orders", lambda problem: [tuple(range(problem.space.size))])
+
+
 @pytest.fixture
 def briefly(monkeypatch):
-    """Ends each training after a hundredth of its steps, for tests of what must hold however well a model fits."""
-    monkeypatch.setattr(loop, "STAGES", [(1, 0.01)])
+    """For tests of what must hold however well a model fits."""
+    cut_short(monkeypatch, 0.01)
+
+
+@pytest.fixture
+def one_step(monkeypatch):
+    """For tests of an interface."""
+    cut_short(monkeypatch, 1e-9)
+
+
+@pytest.fixture(autouse=True)
+def impatiently(monkeypatch):
+    """A test's own fits stop sooner once they stall. The shared models are fitted as by default."""
+    monkeypatch.setattr(loop, "PATIENCE", 3)
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from conftest import station_records
 
 import surflow as sf
 from surflow import densities, layers, maps, spaces, splits
-from surflow.recipes import flows
+from surflow.recipes import flows, table
 from surflow.training import loop
 
 
@@ -77,6 +77,7 @@ def cases(device):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     loop.STAGES[:], flows.MAX_TRAINED, flows.COUPLINGS = [(1, 1e-9)], 1, 2  # one step of each training
+    table._orders = lambda problem: [tuple(range(problem.space.size))]
     if sys.argv[1] == "simulated":
         from simulated_device import DEVICE, Simulation
 

@@ -145,7 +145,7 @@ def test_the_command_fits_a_folder_scores_an_archive_and_draws_a_grid(surflow, t
     Image.fromarray(images[0, :5]).save("in/odd.png")
     assert "needs --variable" in surflow("score b.surflow all.npz", 2).err
     assert "odd.png is uint8 of shape (3, 5, 6)" in surflow("score b.surflow in", 2).err
-    assert ".png as a grid" in surflow("sample b.surflow -n 1 -o x.csv", 2).err
+    assert ".png for a grid" in surflow("sample b.surflow -n 1 -o x.csv", 2).err
 
 
 def test_the_two_sample_test_nears_the_best_possible_accuracy(rng):

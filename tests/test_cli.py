@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -118,7 +119,8 @@ def test_users_text_stays_text(run, rng, briefly):
 
 
 def test_the_demo_finds_the_impossible_wind(run, monkeypatch):
-    monkeypatch.setattr(tour, "SECONDS", 6)
+    monkeypatch.setattr(tour, "SECONDS", 4)
     printed = run("demo folder").out
     assert any("wind_speed" in line and "1048.36" in line for line in printed.splitlines())
+    assert "1048.36" in Path("folder/report.html").read_text("utf-8")
     assert np.isfinite(sf.load("folder/weather.surflow").log_prob(pd.read_csv("folder/samples.csv"))).all()

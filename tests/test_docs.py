@@ -5,7 +5,6 @@ import matplotlib
 import pytest
 
 import surflow as sf
-from surflow.training import loop
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -15,10 +14,9 @@ PAGES = [
 
 @pytest.mark.filterwarnings("ignore::surflow.SurflowWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_examples_run_with_shorter_fits(page, tmp_path, monkeypatch, weather):
+def test_the_examples_run_with_shorter_fits(page, tmp_path, monkeypatch, weather, one_step):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sf, "example_weather", lambda: weather[::25])
-    monkeypatch.setattr(loop, "STAGES", [(1, 1e-9)])  # one step of each training
     source = "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     exec(re.sub(r", time_limit=\d+", "", source), {"__name__": "example"})

@@ -5,17 +5,15 @@ from scipy import stats
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 from surflow.sklearn import DensityEstimator, Gaussianizer, OutlierDetector
-from surflow.training import loop
 
 
 @parametrize_with_checks([Gaussianizer(), DensityEstimator(), OutlierDetector()])
-def test_scikit_learns_own_checks(estimator, check, monkeypatch):
-    monkeypatch.setattr(loop, "STAGES", [(1, 1e-9)])  # they check the interface, in hundreds of fits
+def test_scikit_learns_own_checks(estimator, check, one_step):
     check(estimator)
 
 
 @pytest.mark.parametrize("kind", [Gaussianizer, DensityEstimator, OutlierDetector])
-def test_column_names_are_checked(kind, briefly):
+def test_column_names_are_checked(kind, one_step):
     check_dataframe_column_names_consistency(kind.__name__, kind())
 
 

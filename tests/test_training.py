@@ -4,6 +4,8 @@ import torch
 from surflow import SurflowWarning
 from surflow.training import Rows, Settings, Task, optimize
 
+pytestmark = pytest.mark.parametrize("impatiently", [False])
+
 
 class Means(torch.nn.Module):
     def __init__(self, parts):

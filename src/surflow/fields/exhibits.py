@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+import torch
 import xarray as xr
 
 from ..report import Map
@@ -41,3 +42,17 @@ def as_maps(title: str, values: np.ndarray, like: xr.DataArray, scale: str = "")
     rows = like[like.dims[-2]].to_numpy()
     rising = len(rows) < 2 or rows[0] < rows[-1]
     return [Map(title, values[::-1] if rising else values, scale or f"{like.name} {like.attrs.get('units', '')}")]
+
+
+def rank_scores(truth: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Standard normal, if the truth is just like another member. Ties are broken at random."""
+    below, ties = (members < truth[:, None]).sum(1), (members == truth[:, None]).sum(1)
+    shares = (below + torch.rand(ties.shape, dtype=torch.float64).numpy() * (ties + 1)) / (members.shape[1] + 1)
+    return torch.special.ndtri(torch.from_numpy(shares[np.isfinite(truth + members[:, 0])])).numpy()
+
+
+def judged_pieces(fields: np.ndarray, height: int, width: int) -> np.ndarray:
+    """For the two-sample test: profiles as rows, or tiles of maps as images, without those that have gaps."""
+    tiles = torch.tensor(fields).unfold(2, height, height).unfold(3, width, width).movedim(1, 3).flatten(0, 2)
+    tiles = tiles[tiles.isfinite().flatten(1).all(1)]
+    return (tiles if min(height, width) > 4 else tiles.flatten(1)).numpy()

@@ -24,7 +24,7 @@ from ..registry import register
 from ..report import Exhibits, culprits
 from ..schema.inspection import Schema
 from .base import FieldModel
-from .exhibits import as_maps, place_of, rows_at
+from .exhibits import as_maps, judged_pieces, place_of, rank_scores, rows_at
 from .grid import Grid
 from .resolution import coarse_coords, coarse_grid, refined_coords, trimmed
 
@@ -323,7 +323,7 @@ class Observed(FieldModel):
             real, maps = x.reshape(members[:, 0].shape), {"the data": x.reshape(members[:, 0].shape)[0, 0]} | maps
             if step := self._column.step:
                 members = self._column.origin + ((members - self._column.origin) / step).round() * step
-            drawn, shown.z = members[:, 0], pd.DataFrame({self._column.name: _rank_scores(real, members)})
+            drawn, shown.z = members[:, 0], pd.DataFrame({self._column.name: rank_scores(real, members)})
             shown.remarks = {
                 "samples": "The samples are reconstructions from the data's own observations.",
                 "calibration": "Each fine value's rank among its reconstructions, as a normal score.",
@@ -332,20 +332,6 @@ class Observed(FieldModel):
         shown.maps = [found for title, values in maps.items() for found in as_maps(title, values, array)]
         # From different places, since a classifier is misled by a sample's twin among the data.
         tile = np.minimum(np.minimum(real.shape[2:], drawn.shape[2:]), 8).tolist()
-        shown.judged = _pieces(real, *tile)[::2], _pieces(drawn, *tile)[1::2]
+        shown.judged = judged_pieces(real, *tile)[::2], judged_pieces(drawn, *tile)[1::2]
         shown.like_validation = not self._unidentified and (bool(self._fine.patch) or not self._map_dims)
         return shown
-
-
-def _rank_scores(truth: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Standard normal, if the truth is just like another member. Ties are broken at random."""
-    below, ties = (members < truth[:, None]).sum(1), (members == truth[:, None]).sum(1)
-    shares = (below + torch.rand(ties.shape, dtype=torch.float64).numpy() * (ties + 1)) / (members.shape[1] + 1)
-    return torch.special.ndtri(torch.from_numpy(shares[np.isfinite(truth + members[:, 0])])).numpy()
-
-
-def _pieces(fields: np.ndarray, height: int, width: int) -> np.ndarray:
-    """For the two-sample test: profiles as rows, or tiles of maps as images, without those that have gaps."""
-    tiles = torch.tensor(fields).unfold(2, height, height).unfold(3, width, width).movedim(1, 3).flatten(0, 2)
-    tiles = tiles[tiles.isfinite().flatten(1).all(1)]
-    return (tiles if min(height, width) > 4 else tiles.flatten(1)).numpy()

@@ -21,6 +21,7 @@ from .outcomes import BODY
 from .relevance import MAX_INPUTS, relevance, sketch
 
 SKETCH_ROWS = 8000
+MANY_OUTCOMES = 500  # a larger softmax takes most of the time, so it gets a single network
 MIN_DOUBT = 1e-4  # the marginal's least weight, which limits what one wild row can cost
 
 
@@ -93,9 +94,9 @@ class TableModel(Density):
                 components = min(self.components, 8) if circular else self.components
                 self.factors.append(BodyFactors(*common, self.size, components, bool(circular)))
             else:
-                self.factors.append(
-                    OutcomeFactors(*common, self.outcome_size, [encoders[j].outcomes.learned for j in group])
-                )
+                counts = [encoders[j].outcomes.learned for j in group]
+                size = self.outcome_size._replace(members=1) if max(counts) > MANY_OUTCOMES else self.outcome_size
+                self.factors.append(OutcomeFactors(*common, size, counts))
 
     @property
     def accounts(self) -> list[Account]:
