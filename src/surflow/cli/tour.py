@@ -29,7 +29,10 @@ def run(folder: Path) -> None:
     show(inspect(weather, columns=COLUMNS))
 
     held_out = np.arange(len(weather)) % 5 == 4
-    show(f"\n2. Fitting all but every fifth row, for at most {SECONDS} seconds.")
+    show(f"\n2. Fitting all but every fifth row, for at most {SECONDS} seconds once the kernels are compiled.")
+    fit(
+        weather[["temp"]].head(20), progress=False
+    )  # a first fit compiles the kernels, which could take all the time
     model = fit(weather[~held_out], columns=COLUMNS, time_limit=SECONDS)
     show("\n3. The ledger of the held-out rows.\n")
     show(model.ledger(weather[held_out]))

@@ -38,7 +38,8 @@ def optimize(tasks: Sequence[Task], settings: Settings, refill: Refill | None = 
         run.curves.append(LearningCurve._of(settings.name, "step", trainer.curve))
     elif settings.name and not run.interrupted:
         message = f"The time limit passed before training began for {settings.name}, which has only its first fit."
-        warnings.warn(message, SurflowWarning, stacklevel=2)
+        hint = "If this was the first fit since installing, compiling the kernels took the time: run it again."
+        warnings.warn(f"{message} {hint}", SurflowWarning, stacklevel=2)
     return trainer.steps
 
 
