@@ -188,13 +188,13 @@ def require_count(name: str, value: object, least: int, most: float = math.inf) 
 def usable_device(name: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=name).device
-    except (
-        RuntimeError,
-        AssertionError,
-        ImportError,
-        TypeError,
-    ) as error:  # each kind of device fails in its own way
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:  # each device fails in its own way
         raise SurflowError(f"Cannot use the device {name!r}: {str(error).splitlines()[0][:200]}") from None
+
+
+def numpy_generator() -> np.random.Generator:
+    """One that follows PyTorch's random state, so that one seed covers both."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def set_seed(seed: int) -> None:

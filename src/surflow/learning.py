@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .accounting import draw_up
-from .core import require_count, seeded
+from .core import numpy_generator, require_count, seeded
 from .errors import SurflowError
 from .flow import Flow
 from .holdout import default_share, hold_out_rows
@@ -141,6 +140,6 @@ def _rows(flow: Flow, x: Any, context: Any, weights: Any = None) -> Rows:
 def _divided(flow: Flow, rows: Rows, validation: Any) -> tuple[Rows, Rows]:
     if not (validation is None or isinstance(validation, float)):
         return rows, _rows(flow, *(validation if isinstance(validation, tuple) else (validation, None)))
-    n, rng = len(rows.weights), np.random.default_rng(int(torch.randint(2**62, ())))
+    n, rng = len(rows.weights), numpy_generator()
     held = torch.from_numpy(hold_out_rows(n, default_share(n) if validation is None else validation, rng))
     return rows.subset(~held), rows.subset(held)

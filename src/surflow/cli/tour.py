@@ -12,6 +12,7 @@ from ..fitting import fit
 from ..fitting.inspection import inspect
 from ..io.writers import writing
 from ..models import Model
+from ..report import culprits
 from .console import show
 
 COLUMNS = {"wind_dir": "circular:360"}
@@ -30,9 +31,8 @@ def run(folder: Path) -> None:
 
     held_out = np.arange(len(weather)) % 5 == 4
     show(f"\n2. Fitting all but every fifth row, for at most {SECONDS} seconds once the kernels are compiled.")
-    fit(
-        weather[["temp"]].head(20), progress=False
-    )  # a first fit compiles the kernels, which could take all the time
+    # A first fit compiles the kernels, which could take all the time.
+    fit(weather[["temp"]].head(20), progress=False)
     model = fit(weather[~held_out], columns=COLUMNS, time_limit=SECONDS)
     show("\n3. The ledger of the held-out rows.\n")
     show(model.ledger(weather[held_out]))
@@ -65,11 +65,11 @@ def run(folder: Path) -> None:
 
 def _least_likely(model: Model, weather: pd.DataFrame) -> list[list[str]]:
     terms = model.terms(weather)
-    usual, rows = terms.median(), []
-    for line, score in terms.sum(axis=1).nsmallest(6).items():
-        row, column = weather.loc[line], (terms.loc[line] - usual).idxmin()
-        blame = [column, _cell(row[column]), f"{terms.loc[line, column]:.1f}", f"{usual[column]:.1f}"]
-        rows.append([row["origin"], row["time_hour"], f"{score:.1f}", *blame])
+    scores, rows = terms.sum(axis=1).nsmallest(6), []
+    found = culprits(list(scores.index), scores.to_numpy(), terms.loc[scores.index], terms.median())
+    for (_, row), culprit in zip(weather.loc[scores.index].iterrows(), found, strict=True):
+        blame = [culprit.part, _cell(row[culprit.part]), f"{culprit.term:.1f}", f"{culprit.usual:.1f}"]
+        rows.append([row["origin"], row["time_hour"], f"{culprit.score:.1f}", *blame])
     return rows
 
 

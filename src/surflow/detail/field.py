@@ -152,9 +152,8 @@ class Factorised(nn.Module):
         parts = list(
             zip(*(self._pieces(self.observed_part(x, place), place) for x, place, _ in batches), strict=True)
         )
-        import_module(
-            "torch._dynamo"
-        )  # the optimiser would take seconds over this, all from the first part's share
+        # The optimiser would take seconds over this, all from the first part's share.
+        import_module("torch._dynamo")
         for done, pieces in enumerate(parts):
             share = within(deadline, 1 / (len(parts) - done))
             examples = [

@@ -141,6 +141,10 @@ class Observed(FieldModel):
         moved = x + noisy * step * (torch.rand_like(x) - 0.5)
         return moved, noisy.sum((1, 2, 3)).double() * math.log(step)
 
+    def _on_lattice(self, x: Any) -> Any:
+        origin, step = self._column.origin, self._column.step
+        return origin + ((x - origin) / step).round() * step if step else x
+
     # ---- Scores
 
     @property
@@ -287,8 +291,7 @@ class Observed(FieldModel):
         model, place = self._place(gaps, known=True)
         with seeded(seed):
             x = model.refined(model.sample_observation(gaps, place), place)
-        if step := self._column.step:
-            x = self._column.origin + ((x - self._column.origin) / step).round() * step  # type: ignore[operator]
+        x = self._on_lattice(x)
         result = xr.DataArray(x.cpu().numpy().reshape(n, 1, *fine.shape), dims=["sample", "variable", *fine.dims])
         result = fine.fields(result.assign_coords({coord.name: coord.array() for coord in fine.coords}))
         return self.observe(result, seed=seed) if self._unidentified else result
@@ -321,8 +324,7 @@ class Observed(FieldModel):
             shown.remarks = {"samples": NOT_IDENTIFIED, "calibration": "Without fine data, it cannot be judged."}
         else:
             real, maps = x.reshape(members[:, 0].shape), {"the data": x.reshape(members[:, 0].shape)[0, 0]} | maps
-            if step := self._column.step:
-                members = self._column.origin + ((members - self._column.origin) / step).round() * step
+            members = self._on_lattice(members)
             drawn, shown.z = members[:, 0], pd.DataFrame({self._column.name: rank_scores(real, members)})
             shown.remarks = {
                 "samples": "The samples are reconstructions from the data's own observations.",

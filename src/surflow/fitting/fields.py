@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 import xarray as xr
 
 from ..columns import ColumnInfo
-from ..core import require_count
+from ..core import numpy_generator, require_count
 from ..errors import SurflowError
 from ..fields import cf
 from ..fields.grid import Grid, Variable, listed
@@ -128,7 +127,7 @@ def held_out(
         groups = groups * TILES + xr.DataArray(position * TILES // lengths[dim] if dims[1:] else position, dims=dim)
     numbered, held = groups.variable.set_dims(array.sizes).to_numpy(), np.zeros(array.shape, bool)
     valid, share = present.to_numpy(), validation if isinstance(validation, numbers.Real) else 0.1
-    rng = np.random.default_rng(int(torch.randint(2**62, ())))
+    rng = numpy_generator()
     chosen = hold_out_groups(pd.Series(numbered[valid], name=" and ".join(dims)), rng, float(share))
     held[np.isin(numbered, np.unique(numbered[valid][chosen]))] = True
     return held

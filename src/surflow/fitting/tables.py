@@ -11,6 +11,7 @@ import torch
 
 from ..accounting import draw_up
 from ..columns import ColumnInfo
+from ..core import numpy_generator
 from ..errors import SurflowError
 from ..holdout import default_share, hold_out_groups, hold_out_rows, in_held_groups
 from ..io.parquet import Parquet, is_parquet
@@ -49,7 +50,7 @@ def fit_table(data: Any, options: Options) -> FrameModel:
         raise SurflowError(
             f"The method {options.method!r} puts no noise on a lattice, so it takes no dequantization."
         )
-    train, rng = recipe(options.method), np.random.default_rng(int(torch.randint(2**62, ())))
+    train, rng = recipe(options.method), numpy_generator()
     frame, file = opened(data, rng)
     if file and (not isinstance(weights, str | None) or _is_mask(validation)):
         raise SurflowError("The weights and the held-out groups of a large Parquet table must be columns of it.")
@@ -162,7 +163,7 @@ def _drawing(
     in_groups = in_held_groups(sample[group], held) if group else None
 
     def draw() -> Rows:
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        rng = numpy_generator()
         while True:  # the row groups of one draw may all be held out
             frame = file.draw(rows, rng)
             weights = _weights(frame, options.weights)
