@@ -256,3 +256,13 @@ def test_a_gaussian_mixture_matches_scipy():
     means = flow.base.network.shared[:, 3:6, 0].detach().T
     each = [stats.multivariate_normal(mean, math.exp(-1)).logpdf(x) for mean in means]
     assert_scores(flow.log_prob(x), special.logsumexp(each, 0) - math.log(3))
+
+
+@pytest.mark.parametrize("method", ["log_prob", "ledger"])
+def test_an_encoder_reads_each_row_once_for_all_its_draws(method):
+    encoder, rows_read = densities.Normal(hidden=(8,)), []
+    coder = layers.Stochastic(encoder, densities.Bernoulli(hidden=(8,)), latent=2)
+    flow = Flow(spaces.Labels(5, 2), [coder], densities.Normal())
+    encoder.network.register_forward_pre_hook(lambda _, inputs: rows_read.append(inputs[0].shape[1]))
+    getattr(flow, method)(torch.rand(7, 5).bernoulli(), k=50)
+    assert rows_read == [7]

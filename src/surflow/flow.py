@@ -15,7 +15,17 @@ from torch.utils.checkpoint import checkpoint
 from . import modelfile
 from .accounting import draw_up, noise_cost
 from .choices import choice_gradient, noting_choices
-from .core import MAX_BRANCHES, Account, Density, Layer, batch_shape, build_part, require_count, seeded
+from .core import (
+    MAX_BRANCHES,
+    Account,
+    Density,
+    Layer,
+    batch_shape,
+    build_part,
+    require_count,
+    seeded,
+    without_repeats,
+)
 from .distribution import FlowDistribution
 from .errors import SurflowError
 from .importance import piece_sizes, weigh
@@ -174,8 +184,9 @@ class Flow(Density):
 
     def _branch_terms(self, x: Tensor, context: Tensor | None, base_terms: Callable[..., Any]) -> Tensor:
         """(terms, *branches, *batch)."""
-        inside, outside = self.space.restrict(x)
-        z, terms = self._through_layers(inside, context)
+        # The k draws' rows stay views of one, so that a proposal's network reads them only once.
+        inside, outside = self.space.restrict(without_repeats(x, self.space, None, None)[1])
+        z, terms = self._through_layers(inside if inside.ndim == x.ndim else inside.expand_as(x), context)
         z = self.latent.cast(z, self._like.dtype)
         terms += base_terms(z, context)
         if outside is not None:
