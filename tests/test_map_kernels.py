@@ -1,5 +1,7 @@
 """The float32 kernels against their twins in float64, and the twins against exact arithmetic."""
 
+from functools import reduce
+
 import mpmath
 import pytest
 import torch
@@ -7,10 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from surflow import maps
+from surflow.kernels.reflections import product_of_reflections
 
 seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 any_map = st.one_of(st.integers(1, 9).map(maps.LogisticMixture), st.integers(2, 9).map(maps.Spline))
-cases = any_map, st.integers(0, 999), st.sampled_from([1, 7, 256, 600]), st.booleans(), st.sampled_from([1, 4, 40])
+cases = (
+    any_map,
+    st.integers(0, 999),
+    st.sampled_from([1, 7, 256, 600, 2100]),
+    st.booleans(),
+    st.sampled_from([1, 4, 40]),
+)
 
 
 def draw(scalar_map, seed, rows, shared, spread):
@@ -116,3 +125,16 @@ def test_second_derivatives_match_finite_differences(scalar_map, direction):
     )
     for one, other in zip(curvature(x, parameters), curvature(x.double(), parameters.double()), strict=True):
         torch.testing.assert_close(one.double(), other, atol=1e-3 * other.abs().max().item(), rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("count", "size"), [(1, 1), (2, 5), (8, 8), (70, 70)])
+def test_reflections_match_their_plain_product(count, size, dtype):
+    def plain(vectors):
+        each = [torch.eye(size).double() - 2 * v.outer(v) / v.dot(v) for v in vectors]
+        return (reduce(torch.matmul, reversed(each)),)
+
+    vectors = torch.randn(count, size)
+    found = with_gradients(lambda v: (product_of_reflections(v),), vectors.to(dtype))
+    for one, other in zip(found, with_gradients(plain, vectors.double()), strict=True):
+        torch.testing.assert_close(one.double(), other, atol=1e-5 * (1 + other.abs().max().item()), rtol=0)

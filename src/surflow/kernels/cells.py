@@ -16,8 +16,10 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from .dispatch import Operation, Tensors, launch
-from .simd import BLOCK, ONE, ZERO, exp, f32, larger, log, one_minus_exp, parallel, serial, smaller
+from .lanes import LANES, Lanes, fill, larger, load, smaller, store, where
+from .simd import exp, inline, log, one_minus_exp, parallel, scratch, serial
 
+ROWS = 512
 MIN_LOG_SCALE, MAX_LOG_SCALE = -9.0, 5.0
 
 
@@ -40,64 +42,59 @@ def _twin(mixture: Tensor, cells: Tensor) -> Tensors:
 
 
 @serial
-def _block(mixture: np.ndarray, cells: np.ndarray, start: int, result: np.ndarray, gradient: np.ndarray) -> None:
+def _block(mixture: np.ndarray, cells: np.ndarray, first: int, result: np.ndarray, gradient: np.ndarray) -> None:
     """One column's block of rows, and the gradient of each row's result if there is room for it."""
-    components, stop = mixture.shape[1], min(start + BLOCK, mixture.shape[2])
-    n, share = stop - start, components // cells.shape[1]
-    rates = np.empty((components, n), f32)
-    exponents = np.empty((components, n), f32)
-    peak, top_logit = np.full(n, -np.inf, f32), np.full(n, -np.inf, f32)
-    # The exponential part of each mass is kept as an exponent, so that the largest can be factored out.
-    for k in range(components):
-        logit, location, log_scale = mixture[0, k, start:], mixture[1, k, start:], mixture[2, k, start:]
-        lower, upper = cells[0, k // share, start:], cells[1, k // share, start:]
-        for i in range(n):
-            rate = exp(-smaller(larger(log_scale[i], f32(MIN_LOG_SCALE)), f32(MAX_LOG_SCALE)))
-            outside = smaller(upper[i] - location[i], ZERO) + smaller(location[i] - lower[i], ZERO)
-            exponent = logit[i] + outside * rate
-            rates[k, i], exponents[k, i] = rate, exponent
-            peak[i], top_logit[i] = larger(exponent, peak[i]), larger(logit[i], top_logit[i])
+    count, share = mixture.shape[1], mixture.shape[1] // cells.shape[1]
+    parts = scratch(4, count)
+    for start in range(first, min(first + ROWS, len(result)), LANES):
+        # The exponential part of each mass is kept as an exponent, so that the largest can be factored out.
+        peak, top_logit = fill(-np.inf), fill(-np.inf)
+        for k in range(count):
+            logit, location = load(mixture, (0, k, start)), load(mixture, (1, k, start))
+            rate = exp(-smaller(larger(load(mixture, (2, k, start)), MIN_LOG_SCALE), MAX_LOG_SCALE))
+            a = (load(cells, (0, k // share, start)) - location) * rate
+            b = (load(cells, (1, k // share, start)) - location) * rate
+            peak, top_logit = larger(logit + smaller(b, 0) - larger(a, 0), peak), larger(logit, top_logit)
+            _put(parts, k, logit, a, b, rate)
 
-    total, normaliser = np.zeros(n, f32), np.zeros(n, f32)
-    parts = np.empty((4, components, n), f32)
-    for k in range(components):
-        logit, location = mixture[0, k, start:], mixture[1, k, start:]
-        lower, upper = cells[0, k // share, start:], cells[1, k // share, start:]
-        span = cells[2, k // share, start:]
-        for i in range(n):
-            rate = rates[k, i]
-            a, b, delta = (lower[i] - location[i]) * rate, (upper[i] - location[i]) * rate, span[i] * rate
+        total, normaliser = fill(0), fill(0)
+        for k in range(count):
+            logit, a, b, rate = load(parts, (0, k)), load(parts, (1, k)), load(parts, (2, k)), load(parts, (3, k))
+            delta = load(cells, (2, k // share, start)) * rate
             tail_a, tail_b, inside = exp(-abs(a)), exp(-abs(b)), one_minus_exp(delta)
-            shared = ONE / ((ONE + tail_a) * (ONE + tail_b))
-            scale, weight = exp(exponents[k, i] - peak[i]) * shared, exp(logit[i] - top_logit[i])
+            shared, weight = 1 / ((1 + tail_a) * (1 + tail_b)), exp(logit - top_logit)
+            scale = exp(logit + smaller(b, 0) - larger(a, 0) - peak) * shared
             mass = scale * inside
-            total[i] += mass
-            normaliser[i] += weight
-            below = (tail_a if a < ZERO else ONE) * (ONE + tail_b) * shared  # σ(A)
-            above = (tail_b if b > ZERO else ONE) * (ONE + tail_a) * shared  # σ(-B)
-            parts[0, k, i], parts[1, k, i] = mass, weight
-            parts[2, k, i] = mass * rate * (below - above)
-            parts[3, k, i] = mass * (a * below - b * above) - scale * delta * (ONE - inside)
+            total, normaliser = total + mass, normaliser + weight
+            if len(gradient):
+                below = where(a < 0, tail_a, 1) * (1 + tail_b) * shared  # σ(A)
+                above = where(b > 0, tail_b, 1) * (1 + tail_a) * shared  # σ(-B)
+                by_scale = mass * (a * below - b * above) - scale * delta * (1 - inside)
+                _put(parts, k, mass, weight, mass * rate * (below - above), by_scale)
 
-    row = result[start:]
-    for i in range(n):
-        row[i] = log(total[i] / normaliser[i]) + (peak[i] - top_logit[i])
-        total[i], normaliser[i] = ONE / total[i], ONE / normaliser[i]
-    for k in range(gradient.shape[1]):
-        to_logit, to_location = gradient[0, k, start:], gradient[1, k, start:]
-        to_scale, log_scale = gradient[2, k, start:], mixture[2, k, start:]
-        for i in range(n):
-            free = (log_scale[i] >= f32(MIN_LOG_SCALE)) & (log_scale[i] <= f32(MAX_LOG_SCALE))
-            to_logit[i] = parts[0, k, i] * total[i] - parts[1, k, i] * normaliser[i]
-            to_location[i] = parts[2, k, i] * total[i]
-            to_scale[i] = parts[3, k, i] * total[i] if free else ZERO
+        store(result, (start,), log(total / normaliser) + (peak - top_logit))
+        total, normaliser = 1 / total, 1 / normaliser
+        for k in range(gradient.shape[1]):
+            log_scale = load(mixture, (2, k, start))
+            free = (log_scale >= MIN_LOG_SCALE) & (log_scale <= MAX_LOG_SCALE)
+            store(gradient, (0, k, start), load(parts, (0, k)) * total - load(parts, (1, k)) * normaliser)
+            store(gradient, (1, k, start), load(parts, (2, k)) * total)
+            store(gradient, (2, k, start), where(free, load(parts, (3, k)) * total, 0))
+
+
+@inline
+def _put(parts: np.ndarray, k: int, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> None:
+    store(parts, (0, k), a)
+    store(parts, (1, k), b)
+    store(parts, (2, k), c)
+    store(parts, (3, k), d)
 
 
 @parallel
 def _kernel(mixture: np.ndarray, cells: np.ndarray, result: np.ndarray, gradient: np.ndarray) -> None:
-    blocks = -(-result.shape[1] // BLOCK)
+    blocks = -(-result.shape[1] // ROWS)
     for job in numba.prange(result.shape[0] * blocks):
-        d, start = job // blocks, job % blocks * BLOCK
+        d, start = job // blocks, job % blocks * ROWS
         _block(mixture[d], cells[d], start, result[d], gradient[d])
 
 

@@ -33,13 +33,13 @@ def can_fuse(*tensors: Tensor) -> bool:
 
 
 def launch(kernel: Callable[..., None], *arguments: Any) -> None:
-    """Run a kernel on as many threads as PyTorch uses. Outputs must be contiguous already."""
+    """Run a kernel on as many threads as PyTorch uses, outside autograd. Outputs must be contiguous already."""
     threads = torch.get_num_threads()
     if getattr(_this_thread, "threads", None) != threads:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         torch.set_num_threads(threads)  # starting Numba's pool resets the count that OpenMP shares
         _this_thread.threads = threads
-    kernel(*(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
+    kernel(*(a.contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
 
 
 @dataclass(frozen=True)

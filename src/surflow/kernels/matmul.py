@@ -8,16 +8,18 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .lanes import LANES, repeated
 from .simd import serial
 
-LANES = 16  # LLVM divides a vector of this length among whatever registers the processor has
+TILE = 16  # columns
+WIDE = LANES // 2  # as many as fill two registers
 
 
-def _tile(height: int) -> Any:
-    """c[i : i + height, j : j + LANES] += a[i : i + height] @ b[:, j : j + LANES], summed in registers."""
+def _tile(height: int, width: int) -> Any:
+    """c[i : i + height, j : j + width] += a[i : i + height] @ b[:, j : j + width], summed in registers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector, index = ir.VectorType(ir.FloatType(), LANES), context.get_value_type(numba.intp)
+        vector, index = ir.VectorType(ir.FloatType(), width), context.get_value_type(numba.intp)
         c, a, b = (
             (kind, context.make_array(kind)(context, builder, value))
             for kind, value in zip(signature.args[:3], arguments, strict=False)
@@ -34,8 +36,7 @@ def _tile(height: int) -> Any:
         with cgutils.for_range(builder, builder.extract_value(a[1].shape, 1)) as loop:
             right = builder.load(lanes(b, loop.index), align=4)
             for row, total in zip(rows, sums, strict=True):
-                left = builder.insert_element(vector(None), builder.load(at(a, row, loop.index)), index(0))
-                left = builder.shuffle_vector(left, left, ir.VectorType(ir.IntType(32), LANES)(None))
+                left = repeated(builder, builder.load(at(a, row, loop.index)), width)
                 product = builder.fmul(left, right, flags=["contract"])
                 builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
         for row, total in zip(rows, sums, strict=True):
@@ -44,19 +45,33 @@ def _tile(height: int) -> Any:
     return intrinsic(lambda typing, c, a, b, i, j: (numba.void(c, a, b, numba.intp, numba.intp), generate))
 
 
-_six_rows, _four_rows, _one_row = _tile(6), _tile(4), _tile(1)
+def _strip(width: int) -> Any:
+    six_rows, four_rows, one_row = _tile(6, width), _tile(4, width), _tile(1, width)
+
+    @serial
+    def add_strip(c: np.ndarray, a: np.ndarray, b: np.ndarray, j: int) -> None:
+        i = 0
+        while i + 6 <= len(c) and i + 8 != len(c):  # eight rows are quicker as two fours
+            six_rows(c, a, b, i, j)
+            i += 6
+        while i + 4 <= len(c):
+            four_rows(c, a, b, i, j)
+            i += 4
+        for row in range(i, len(c)):
+            one_row(c, a, b, row, j)
+
+    return add_strip
+
+
+_wide_strip, _narrow_strip = _strip(WIDE), _strip(TILE)
 
 
 @serial
 def add_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
-    """c += a @ b in float32. `a` has any strides; the rows of b and c are contiguous multiples of LANES."""
-    for j in range(0, c.shape[1], LANES):
-        i = 0
-        while i + 6 <= len(c) and i + 8 != len(c):  # eight rows are quicker as two fours
-            _six_rows(c, a, b, i, j)
-            i += 6
-        while i + 4 <= len(c):
-            _four_rows(c, a, b, i, j)
-            i += 4
-        for row in range(i, len(c)):
-            _one_row(c, a, b, row, j)
+    """c += a @ b in float32. `a` has any strides; the rows of b and c are contiguous multiples of TILE."""
+    a = a[::1]  # Numba forgets its layout, and compiles the strips once
+    for j in range(0, c.shape[1], WIDE):
+        if j + WIDE <= c.shape[1]:
+            _wide_strip(c, a, b, j)
+        else:
+            _narrow_strip(c, a, b, j)

@@ -20,7 +20,7 @@ from .mixture_loops import LOG_SCALE_LIMIT
 def encode(x: Tensor, mixture: Tensor) -> tuple[Tensor, Tensor]:
     """z, and the log of its derivative by x."""
     z, log_slope = _OPERATION(x, mixture)
-    if can_fuse(x, mixture) and log_slope.detach().sum().isnan():
+    if can_fuse(x, mixture) and math.isnan(log_slope.detach().sum()):
         far = log_slope.isnan().nonzero(as_tuple=True)
         exact = _twin(*_picked(x, mixture, far))
         z, log_slope = z.index_put(far, exact[0][:, 0]), log_slope.index_put(far, exact[1][:, 0])
@@ -31,8 +31,8 @@ def decode(z: Tensor, mixture: Tensor) -> Tensor:
     with torch.no_grad():
         if can_fuse(z, mixture):
             x = z.new_empty(z.shape)
-            launch(loops.invert, z, mixture, _rowwise(mixture), x)
-            if x.sum().isnan():
+            launch(loops.invert, z, mixture, x)
+            if math.isnan(x.sum()):
                 far = x.isnan().nonzero(as_tuple=True)
                 x[far] = _twin_inverse(*_picked(z, mixture, far))[:, 0]
         else:
@@ -117,22 +117,17 @@ def _twin_inverse(z: Tensor, mixture: Tensor) -> Tensor:
     return x.to(z.dtype)
 
 
-def _rowwise(mixture: Tensor) -> bool | None:
-    """None is a type of its own to Numba, which then compiles a kernel for shared parameters alone."""
-    return True if mixture.shape[-1] > 1 else None
-
-
 def _value(x: Tensor, mixture: Tensor, *, keep: bool) -> Tensors:
     z, log_slope, sums = x.new_empty(x.shape), x.new_empty(x.shape), x.new_empty(len(x), 2, x.shape[1] * keep)
-    launch(loops.evaluate, x, mixture, _rowwise(mixture), z, log_slope, sums)
+    launch(loops.evaluate, x, mixture, z, log_slope, sums)
     return z, log_slope, sums
 
 
 def _gradient(inputs: Tensors, outputs: Tensors, upstream: Tensors) -> Tensors:
     (x, mixture), (z, _, sums) = inputs, outputs
-    rowwise, to_x = _rowwise(mixture), x.new_empty(x.shape)
+    rowwise, to_x = mixture.shape[-1] > 1, x.new_empty(x.shape)
     to_mixture = x.new_empty(*mixture.shape[:-1], x.shape[1] if rowwise else -(-x.shape[1] // loops.ROWS))
-    launch(loops.differentiate, x, mixture, rowwise, z, sums, *upstream, to_x, to_mixture)
+    launch(loops.differentiate, x, mixture, z, sums, *upstream, to_x, to_mixture)
     return to_x, to_mixture.sum_to_size(mixture.shape)
 
 

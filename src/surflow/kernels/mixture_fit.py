@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .dispatch import launch
-from .simd import ONE, exp, f32, larger, log, parallel, serial, smaller
+from .lanes import LANES, fill, load, smaller, store, where
+from .simd import exp, log, parallel, serial
 
 BINS, REACH = 192, 6.0  # the bins are even in sign(x) log(1 + 2|x|), out to this value
 ITERATIONS = 30
@@ -19,7 +20,13 @@ CAUTION = 0.003  # the share of each component's first weight and scale that it 
 def fit_mixture(x: Tensor, shares: Tensor, components: int) -> Tensor:
     """(columns, 3, components), from standardised (columns, rows) values and weights that add up to 1."""
     mixture = torch.empty(len(x), 3, components, dtype=torch.float64, device="cpu")
-    launch(_fit_columns, x.float().cpu(), shares.double().cpu(), normal_start(components).double(), mixture)
+    launch(
+        _fit_columns,
+        x.detach().float().cpu(),
+        shares.detach().double().cpu(),
+        normal_start(components).double(),
+        mixture,
+    )
     return mixture.to(x)
 
 
@@ -35,13 +42,15 @@ def normal_start(components: int) -> Tensor:
 @serial
 def _histogram(x: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mass, mean and variance of each bin that holds any rows."""
-    places = np.empty(len(x), np.int32)
-    for i in range(len(x)):
-        place = np.copysign(log(ONE + f32(2) * smaller(abs(x[i]), f32(1e9))), x[i])
-        places[i] = np.int32(smaller(larger((place + f32(REACH)) * f32(BINS / REACH / 2), f32(0)), f32(BINS - 1)))
+    places = np.empty(len(x), np.float32)
+    for i in range(0, len(x), LANES):
+        value = load(x, (i,))
+        distance = log(1 + 2 * smaller(abs(value), 1e9))
+        place = (REACH + where(value < 0, -distance, distance)) * (BINS / REACH / 2)
+        store(places, (i,), where(place > 0, smaller(place, BINS - 1), 0))  # NaN must not lead outside the array
     sums = np.zeros((BINS, 3))
     for i in range(len(x)):
-        place = np.uint32(places[i]) % BINS  # NaN must not lead outside the array
+        place = np.uint32(places[i])
         sums[place, 0] += shares[i]
         sums[place, 1] += shares[i] * x[i]
         sums[place, 2] += shares[i] * x[i] * x[i]
@@ -76,21 +85,24 @@ def _fit(x: np.ndarray, shares: np.ndarray, start: np.ndarray, mixture: np.ndarr
         scale[k] = max((edges[2] - edges[0]) / 2, least)
         first[0, k], first[1, k] = weight[k], scale[k]
 
-    claims, pulls = np.empty((count, bins), f32), np.empty((count, bins), f32)
+    claims, pulls = np.empty((count, bins), np.float32), np.empty((count, bins), np.float32)
+    claimed = np.empty(bins, np.float32)
     for _ in range(ITERATIONS):
-        nearest, claimed = np.full(bins, np.inf, f32), np.zeros(bins, f32)
         for k in range(count):
             for b in range(bins):
-                pulls[k, b] = larger(f32(abs(mean[b] - location[k]) / scale[k]), f32(0.01))
-                nearest[b] = smaller(pulls[k, b], nearest[b])
-        for k in range(count):
-            height = f32(weight[k] / scale[k])
-            for b in range(bins):
-                t = pulls[k, b]
+                pulls[k, b] = max(abs(mean[b] - location[k]) / scale[k], 0.01)
+        for b in range(0, bins, LANES):
+            nearest, all_claims = fill(np.inf), fill(0)
+            for k in range(count):
+                nearest = smaller(load(pulls, (k, b)), nearest)
+            for k in range(count):
+                t = load(pulls, (k, b))
                 tail = exp(-t)
-                claims[k, b] = height * exp(nearest[b] - t) / ((ONE + tail) * (ONE + tail))
-                claimed[b] += claims[k, b]
-                pulls[k, b] = (ONE - tail) / ((ONE + tail) * t)  # a logistic is a scale mixture of normals
+                own = weight[k] / scale[k] * exp(nearest - t) / ((1 + tail) * (1 + tail))
+                all_claims += own
+                store(claims, (k, b), own)
+                store(pulls, (k, b), (1 - tail) / ((1 + tail) * t))  # a logistic is a scale mixture of normals
+            store(claimed, (b,), all_claims)
         for k in range(count):
             held = pull = moment = square = 0.0
             for b in range(bins):

@@ -1,203 +1,155 @@
-"""The loops behind `kernels.mixture`. Each job is a block of one column's rows, which the inner loops run along."""
-
-from typing import Any
+"""The loops behind `kernels.mixture`. Each job is a block of one column's rows, taken `LANES` at a time."""
 
 import numba
 import numpy as np
-from numba.extending import overload
 
-from .simd import (
-    HALF,
-    LOG2_E,
-    ONE,
-    TWO,
-    ZERO,
-    exp,
-    f32,
-    half_power,
-    inline,
-    larger,
-    log,
-    parallel,
-    serial,
-    smaller,
-    total,
-)
+from .lanes import LANES, Lanes, any_of, fill, larger, load, smaller, sqrt, store, total, where
+from .simd import LOG2_E, LOG_2, exp, half_power, inline, log, parallel, scratch, serial
 
-ROWS, TABLE = 512, 64
+ROWS, TABLE = 2048, 64
 LOG_SCALE_LIMIT = 15.0
-SMALLEST = f32(1e-21)  # a tail mass or density under it has lost terms to underflow
-LOG_ROOT_TWO_PI = f32(0.9189385332046727)
-NAN = f32(np.nan)
-
-
-def _at(values: Any, i: int) -> Any:
-    """A row's parameter: its own, or the one that all rows share."""
-
-
-@overload(_at, jit_options={"forceinline": True})
-def _at_compiled(values: Any, i: Any) -> Any:
-    def own(values: Any, i: Any) -> Any:
-        return values[i]
-
-    def shared(values: Any, i: Any) -> Any:
-        return values
-
-    return own if isinstance(values, numba.types.Array) else shared
-
-
-@serial
-def _prepared(mixture: np.ndarray, start: int, n: int) -> np.ndarray:
-    """Weights, locations and inverse scales for n rows."""
-    parts = np.empty((3, mixture.shape[1], n), f32)
-    top, normaliser = np.full(n, -np.inf, f32), np.zeros(n, f32)
-    for k in range(mixture.shape[1]):
-        logit = mixture[0, k, start:]
-        for i in range(n):
-            top[i] = larger(logit[i], top[i])
-    for k in range(mixture.shape[1]):
-        logit, location, log_scale = mixture[0, k, start:], mixture[1, k, start:], mixture[2, k, start:]
-        for i in range(n):
-            parts[0, k, i], parts[1, k, i] = exp(logit[i] - top[i]), location[i]
-            parts[2, k, i] = exp(-smaller(larger(log_scale[i], f32(-LOG_SCALE_LIMIT)), f32(LOG_SCALE_LIMIT)))
-            normaliser[i] += parts[0, k, i]
-    for k in range(mixture.shape[1]):
-        for i in range(n):
-            parts[0, k, i] /= normaliser[i]
-    return parts
-
-
-def _parts(mixture: np.ndarray, rowwise: bool | None, start: int, n: int) -> Any:
-    """The prepared parameters, without an axis for the rows if they are shared."""
-
-
-@overload(_parts)
-def _parts_compiled(mixture: Any, rowwise: Any, start: Any, n: Any) -> Any:
-    def own(mixture: Any, rowwise: Any, start: Any, n: Any) -> Any:
-        return _prepared(mixture, start, n)
-
-    def shared(mixture: Any, rowwise: Any, start: Any, n: Any) -> Any:
-        return _prepared(mixture, 0, 1).reshape(3, mixture.shape[1])
-
-    return shared if rowwise == numba.none else own
+SMALLEST = 1e-21  # a tail mass or density under it has lost terms to underflow
+LOG_ROOT_TWO_PI = 0.9189385332046727
 
 
 @inline
-def _normal_quantile(below: f32, above: f32) -> f32:
-    """Φ⁻¹ from both tail masses, to 7 digits, with the coefficients of Wichura's algorithm AS 241."""
-    q = (below - above) * HALF
-    r = f32(0.180625) - q * q
-    top = q * (((f32(59.109374720) * r + f32(159.29113202)) * r + f32(50.434271938)) * r + f32(3.3871327179))
-    bottom = ((f32(67.187563600) * r + f32(78.757757664)) * r + f32(17.895169469)) * r + ONE
-    root = np.sqrt(-log(larger(smaller(below, above), SMALLEST)))
-    r = root - f32(1.6)
-    near_top = ((f32(0.17023821103) * r + f32(1.3067284816)) * r + f32(2.7568153900)) * r + f32(1.4234372777)
-    near_bottom = (f32(0.12021132975) * r + f32(0.73700164250)) * r + ONE
-    r = root - f32(5)
-    far_top = ((f32(0.017337203997) * r + f32(0.42868294337)) * r + f32(3.0812263860)) * r + f32(6.6579051150)
-    far_bottom = (f32(0.012258202635) * r + f32(0.24197894225)) * r + ONE
-    tail_top, tail_bottom = near_top if r < ZERO else far_top, near_bottom if r < ZERO else far_bottom
-    central = abs(q) <= f32(0.425)
-    return (top if central else np.copysign(tail_top, q)) / (bottom if central else tail_bottom)
+def _parameter(mixture: np.ndarray, j: int, k: int, start: int) -> Lanes:
+    return load(mixture, (j, k, start)) if mixture.shape[2] > 1 else fill(mixture[j, k, 0])
 
 
 @serial
-def _forward(x: np.ndarray, parts: np.ndarray, z: np.ndarray, log_slope: np.ndarray) -> np.ndarray:
-    """Fills z and its log-derivative, which is NaN where float32 fails. Returns the nearer tail and the density."""
-    n = len(x)
-    sums = np.zeros((3, n), f32)
+def _prepare(parts: np.ndarray, mixture: np.ndarray, start: int) -> None:
+    """Fill `parts` with weights, locations and rates: inverse scales, for powers of 2."""
+    if mixture.shape[2] == 1 and start % ROWS:  # the block's first rows left them there
+        return
+    top, normaliser = fill(-np.inf), fill(0)
     for k in range(parts.shape[1]):
-        weight, location, rate = parts[0, k], parts[1, k], parts[2, k]
-        for i in range(n):
-            t = (x[i] - _at(location, i)) * (_at(rate, i) * LOG2_E)
-            tail = half_power(abs(t))
-            share = ONE / (ONE + tail)
-            large = _at(weight, i) * share
-            small = large * tail
-            sums[0, i] += small if t < ZERO else large
-            sums[1, i] += small * share * _at(rate, i)
-            sums[2, i] += large if t < ZERO else small
-    for i in range(n):
-        z[i] = _normal_quantile(sums[0, i], sums[2, i])
-    for i in range(n):
-        sums[0, i] = smaller(sums[0, i], sums[2, i])
-        value = log(larger(sums[1, i], SMALLEST)) + HALF * z[i] * z[i] + LOG_ROOT_TWO_PI
-        log_slope[i] = value if smaller(sums[0, i], sums[1, i]) > SMALLEST else NAN
-    return sums
+        logit, log_scale = _parameter(mixture, 0, k, start), _parameter(mixture, 2, k, start)
+        top = larger(logit, top)
+        store(parts, (0, k), logit)
+        store(parts, (1, k), _parameter(mixture, 1, k, start))
+        store(parts, (2, k), LOG2_E * exp(-smaller(larger(log_scale, -LOG_SCALE_LIMIT), LOG_SCALE_LIMIT)))
+    for k in range(parts.shape[1]):
+        weight = exp(load(parts, (0, k)) - top)
+        normaliser += weight
+        store(parts, (0, k), weight)
+    normaliser = 1 / normaliser
+    for k in range(parts.shape[1]):
+        store(parts, (0, k), load(parts, (0, k)) * normaliser)
+
+
+@inline
+def _normal_quantile(below: Lanes, above: Lanes) -> Lanes:
+    """Φ⁻¹ from both tail masses, to 7 digits, with the coefficients of Wichura's algorithm AS 241."""
+    q = (below - above) * 0.5
+    r = 0.180625 - q * q
+    top = q * (((59.109374720 * r + 159.29113202) * r + 50.434271938) * r + 3.3871327179)
+    bottom = ((67.187563600 * r + 78.757757664) * r + 17.895169469) * r + 1
+    root = sqrt(-log(larger(smaller(below, above), SMALLEST)))
+    r = root - 1.6
+    tail_top = ((0.17023821103 * r + 1.3067284816) * r + 2.7568153900) * r + 1.4234372777
+    tail_bottom = (0.12021132975 * r + 0.73700164250) * r + 1
+    if any_of(root >= 5):
+        r = root - 5
+        far_top = ((0.017337203997 * r + 0.42868294337) * r + 3.0812263860) * r + 6.6579051150
+        far_bottom = (0.012258202635 * r + 0.24197894225) * r + 1
+        tail_top, tail_bottom = where(r < 0, tail_top, far_top), where(r < 0, tail_bottom, far_bottom)
+    central = abs(q) <= 0.425
+    return where(central, top, where(q < 0, -tail_top, tail_top)) / where(central, bottom, tail_bottom)
+
+
+@inline
+def _forward(x: Lanes, parts: np.ndarray) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """z; its log-derivative, which is NaN where float32 fails; the nearer tail's mass; and the density."""
+    below, above, density = fill(0), fill(0), fill(0)
+    for k in range(parts.shape[1]):
+        rate = load(parts, (2, k))
+        odds = half_power((x - load(parts, (1, k))) * rate)
+        share = 1 / (1 + odds)
+        lower = load(parts, (0, k)) * share
+        upper = lower * odds
+        below, above, density = below + lower, above + upper, density + upper * share * rate
+    z, tail, density = _normal_quantile(below, above), smaller(below, above), density * LOG_2
+    log_slope = log(larger(density, SMALLEST)) + 0.5 * z * z + LOG_ROOT_TWO_PI
+    return z, where(smaller(tail, density) > SMALLEST, log_slope, np.nan), tail, density
+
+
+@serial
+def _evaluate_block(
+    x: np.ndarray, mixture: np.ndarray, first: int, z: np.ndarray, log_slope: np.ndarray, kept: np.ndarray
+) -> None:
+    parts = scratch(3, mixture.shape[1])
+    for start in range(first, min(first + ROWS, len(x)), LANES):
+        _prepare(parts, mixture, start)
+        found = _forward(load(x, (start,)), parts)
+        store(z, (start,), found[0])
+        store(log_slope, (start,), found[1])
+        if kept.shape[1]:
+            store(kept, (0, start), found[2])
+            store(kept, (1, start), found[3])
 
 
 @parallel
-def evaluate(
-    x: np.ndarray, mixture: np.ndarray, rowwise: bool | None, z: np.ndarray, log_slope: np.ndarray, kept: np.ndarray
-) -> None:
+def evaluate(x: np.ndarray, mixture: np.ndarray, z: np.ndarray, log_slope: np.ndarray, kept: np.ndarray) -> None:
     blocks = -(-x.shape[1] // ROWS)
     for job in numba.prange(len(x) * blocks):
-        d, start = job // blocks, job % blocks * ROWS
-        block = x[d, start : start + ROWS]
-        sums = _forward(block, _parts(mixture[d], rowwise, start, len(block)), z[d, start:], log_slope[d, start:])
-        for j in range(2):
-            row = kept[d, j, start : start + ROWS]
-            for i in range(len(row)):
-                row[i] = sums[j, i]
+        d = job // blocks
+        _evaluate_block(x[d], mixture[d], job % blocks * ROWS, z[d], log_slope[d], kept[d])
 
 
 @serial
-def _backward(
-    x: np.ndarray,
-    mixture: np.ndarray,
-    rowwise: bool | None,
-    start: int,
-    saved: tuple[np.ndarray, np.ndarray, np.ndarray],
-    upstream: tuple[np.ndarray, np.ndarray],
-    to_x: np.ndarray,
-    to_mixture: np.ndarray,
+def _differentiate_block(
+    rows: tuple[np.ndarray, ...], kept: np.ndarray, mixture: np.ndarray, first: int, to_mixture: np.ndarray
 ) -> None:
-    (z, tail_mass, density), (from_z, from_log_slope), n = saved, upstream, len(x)
-    parts = _parts(mixture, rowwise, start, n)
-    # The loss changes by by_cdf × dF + by_density × df. F's derivatives are taken from its nearer tail.
-    by_cdf, by_density, side, common = np.empty(n, f32), np.empty(n, f32), np.empty(n, f32), np.empty(n, f32)
-    for i in range(n):
-        served = smaller(tail_mass[i], density[i]) > SMALLEST
-        inverse_normal = exp(HALF * z[i] * z[i] + LOG_ROOT_TWO_PI)
-        by_cdf[i] = (from_z[i] + from_log_slope[i] * z[i]) * inverse_normal if served else ZERO
-        by_density[i] = from_log_slope[i] / density[i] if served else ZERO
-        side[i] = ONE if z[i] < ZERO else -ONE
-        common[i] = by_cdf[i] * side[i] * tail_mass[i] + by_density[i] * density[i]
-    found, slope = np.empty((3, n), f32), np.zeros(n, f32)
-    for k in range(parts.shape[1]):
-        weight, location, rate = parts[0, k], parts[1, k], parts[2, k]
-        for i in range(n):
-            t = (x[i] - _at(location, i)) * _at(rate, i)
-            tail = half_power(abs(t) * LOG2_E)
-            large = ONE / (ONE + tail)
-            small = large * tail
-            bell = _at(weight, i) * small * large
-            in_density = by_density[i] * bell * _at(rate, i)
-            by_t = by_cdf[i] * bell + in_density * np.copysign(large - small, -t)
-            in_tail = by_cdf[i] * side[i] * (small if t * side[i] < ZERO else large)
-            found[0, i] = _at(weight, i) * (in_tail - common[i]) + in_density
-            found[1, i] = -by_t * _at(rate, i)
-            found[2, i] = -by_t * t - in_density
-            slope[i] -= found[1, i]
-        if rowwise is None:
-            free = abs(mixture[2, k, 0]) <= LOG_SCALE_LIMIT
-            for j in range(3):
-                to_mixture[j, k, start // ROWS] = total(found[j]) if j < 2 or free else ZERO
-        else:
-            log_scale = mixture[2, k, start:]
-            for j in range(3):
-                row = to_mixture[j, k, start:]
-                for i in range(n):
-                    row[i] = found[j, i] if (j < 2) | (abs(log_scale[i]) <= f32(LOG_SCALE_LIMIT)) else ZERO
-    for i in range(n):
-        to_x[i] = slope[i]
+    (xs, zs, from_z, from_log_slope, to_x), count = rows, mixture.shape[1]
+    parts, sums, stop = scratch(3, count), scratch(3, count), min(first + ROWS, len(xs))
+    for start in range(first, stop, LANES):
+        _prepare(parts, mixture, start)
+        x, z, by_log = load(xs, (start,)), load(zs, (start,)), load(from_log_slope, (start,))
+        tail, density = load(kept, (0, start)), load(kept, (1, start))
+        # The loss changes by by_cdf × dF + by_density × df. F's derivatives are taken from its nearer tail.
+        served, slope = smaller(tail, density) > SMALLEST, fill(0)
+        by_cdf = where(served, (load(from_z, (start,)) + by_log * z) * exp(0.5 * z * z + LOG_ROOT_TWO_PI), 0)
+        by_density, by_tail = where(served, by_log / density, 0), where(z < 0, by_cdf, -by_cdf)
+        common, by_density = by_tail * tail + by_density * density, by_density * LOG_2
+        for k in range(count):
+            weight, rate = load(parts, (0, k)), load(parts, (2, k))
+            t = (x - load(parts, (1, k))) * rate
+            odds = half_power(t)
+            below = 1 / (1 + odds)
+            above = below * odds
+            bell = weight * below * above
+            in_density = by_density * bell * rate
+            by_t = (by_cdf * bell + in_density * (above - below)) * LOG_2
+            in_tail = by_tail * where(z < 0, below, above)
+            slope += by_t * rate
+            store(sums, (0, k), load(sums, (0, k)) + weight * (in_tail - common) + in_density)
+            store(sums, (1, k), load(sums, (1, k)) - by_t * rate)
+            store(sums, (2, k), load(sums, (2, k)) - by_t * t - in_density)
+        store(to_x, (start,), slope)
+        if mixture.shape[2] > 1 or start + LANES >= stop:
+            _hand_over(sums, mixture, start, to_mixture)
+
+
+@serial
+def _hand_over(sums: np.ndarray, mixture: np.ndarray, start: int, to_mixture: np.ndarray) -> None:
+    """Move gradients to their rows, or if the rows share the mixture, their total to the block's place."""
+    for j in range(3):
+        for k in range(mixture.shape[1]):
+            found = load(sums, (j, k))
+            if j == 2:
+                found = where(abs(_parameter(mixture, 2, k, start)) <= LOG_SCALE_LIMIT, found, 0)
+            if mixture.shape[2] > 1:
+                store(to_mixture, (j, k, start), found)
+                store(sums, (j, k), fill(0))
+            else:
+                to_mixture[j, k, start // ROWS] = total(found)
 
 
 @parallel
 def differentiate(
     x: np.ndarray,
     mixture: np.ndarray,
-    rowwise: bool | None,
     z: np.ndarray,
     kept: np.ndarray,
     from_z: np.ndarray,
@@ -207,103 +159,70 @@ def differentiate(
 ) -> None:
     blocks = -(-x.shape[1] // ROWS)
     for job in numba.prange(len(x) * blocks):
-        d, start = job // blocks, job % blocks * ROWS
-        saved = z[d, start:], kept[d, 0, start:], kept[d, 1, start:]
-        upstream = from_z[d, start:], from_log_slope[d, start:]
-        block = x[d, start : start + ROWS]
-        _backward(block, mixture[d], rowwise, start, saved, upstream, to_x[d, start:], to_mixture[d])
+        d = job // blocks
+        rows = x[d], z[d], from_z[d], from_log_slope[d], to_x[d]
+        _differentiate_block(rows, kept[d], mixture[d], job % blocks * ROWS, to_mixture[d])
 
 
 @serial
-def _first_guess(target: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """Rows of guesses, lower and upper limits, and the greatest inverse scale."""
-    n = len(target)
-    state = np.zeros((4, n), f32)
-    state[1], state[2] = np.inf, -np.inf
-    mean, square = np.zeros(n, f32), np.zeros(n, f32)
+def _solve(target: Lanes, parts: np.ndarray, guess: Lanes) -> Lanes:
+    """Newton's method inside a bracket, from the guess if that lies there. NaN where the twin must take over."""
+    # The root lies among the components' own quantiles, and logit Φ(z) between these two.
+    inner, outer = 1.59 * target, 1.606 * target + 0.5 * target * abs(target)
+    low, high, steepest, mean, square = fill(np.inf), fill(-np.inf), fill(0), fill(0), fill(0)
     for k in range(parts.shape[1]):
-        weight, location, rate = parts[0, k], parts[1, k], parts[2, k]
-        for i in range(n):
-            # The root lies among the components' own quantiles, and logit Φ(z) between these two.
-            scale, linear = ONE / _at(rate, i), f32(1.59) * target[i]
-            inner, outer = linear, linear * f32(1.01) + HALF * target[i] * abs(target[i])
-            state[1, i] = smaller(_at(location, i) + scale * smaller(inner, outer), state[1, i])
-            state[2, i] = larger(_at(location, i) + scale * larger(inner, outer), state[2, i])
-            state[3, i] = larger(_at(rate, i), state[3, i])
-            mean[i] += _at(weight, i) * _at(location, i)
-            square[i] += _at(weight, i) * (_at(location, i) * _at(location, i) + f32(3.29) * scale * scale)
-    for i in range(n):
-        guess = mean[i] + target[i] * np.sqrt(larger(square[i] - mean[i] * mean[i], ZERO))
-        state[0, i] = smaller(larger(guess, state[1, i]), state[2, i])
-    return state
-
-
-@serial
-def _solve(target: np.ndarray, parts: np.ndarray, state: np.ndarray, result: np.ndarray) -> None:
-    """Newton's method inside a bracket. It leaves NaN where the twin must take over."""
-    n = len(target)
-    z, log_slope, moves = np.empty(n, f32), np.empty(n, f32), np.empty(n, f32)
-    found, goal, rows = np.empty(n, f32), target.copy(), np.arange(n)
+        weight, location, rate = load(parts, (0, k)), load(parts, (1, k)), load(parts, (2, k)) * LOG_2
+        scale, steepest = 1 / rate, larger(rate, steepest)
+        low = smaller(location + scale * smaller(inner, outer), low)
+        high = larger(location + scale * larger(inner, outer), high)
+        mean, square = mean + weight * location, square + weight * (location * location + 3.29 * scale * scale)
+    normal = smaller(larger(mean + target * sqrt(larger(square - mean * mean, 0)), low), high)
+    x, found, unsolved = where((low < guess) & (guess < high), guess, normal), fill(np.nan), abs(target) < 9.3
     for step in range(60):
-        _forward(state[0, :n], parts, z, log_slope)
+        z, log_slope, _, _ = _forward(x, parts)
+        move = (z - target) * exp(-log_slope)
+        close = (abs(move) * steepest < 1e-3) | (abs(move) < 1e-7 * abs(x))
+        solved = close | (abs(z - target) < 2e-7 * (1 + abs(target))) & (move == move)
+        found, unsolved = where(unsolved & solved, where(close, x - move, x), found), unsolved & ~solved
+        if not any_of(unsolved):
+            break
+        low, high, newton = where(z < target, x, low), where(z < target, high, x), x - move
         may_trust = step < 6 or step % 2 == 1  # halving now and then breaks any cycle
-        for i in range(n):
-            x, error = state[0, i], z[i] - goal[i]
-            move = error * exp(-log_slope[i])
-            close = (abs(move) * state[3, i] < f32(1e-3)) | (abs(move) < f32(1e-7) * abs(x))
-            level = (abs(error) < f32(2e-7) * (ONE + abs(goal[i]))) & (move == move)
-            found[i], moves[i] = x - move if close else x if level else NAN, move
-        # Only the rows still open go round again.
-        left = 0
-        for i in range(n):
-            result[rows[i]] = found[i]
-            if found[i] != found[i] and abs(goal[i]) < f32(9.3):
-                x, newton = state[0, i], state[0, i] - moves[i]
-                low, high = (x, state[2, i]) if z[i] < goal[i] else (state[1, i], x)
-                state[0, left] = newton if may_trust and low < newton < high else (low + high) / TWO
-                state[1, left], state[2, left], state[3, left] = low, high, state[3, i]
-                rows[left], goal[left] = rows[i], goal[i]
-                _move_row(parts, left, i)
-                left += 1
-        n = left
-        if n == 0:
-            return
+        x = where((low < newton) & (newton < high) & may_trust, newton, (low + high) * 0.5)
+    return found
 
 
 @serial
-def _guess_from_table(target: np.ndarray, parts: np.ndarray, state: np.ndarray) -> None:
+def _guess_from_table(z: np.ndarray, parts: np.ndarray, guesses: np.ndarray) -> None:
     """Rows that share a map can share a table of its inverse. A cubic through it is often close enough at once."""
-    scores, table = np.empty(TABLE, f32), np.empty(TABLE, f32)
+    table = np.empty(TABLE, np.float32)
     for j in range(TABLE):
-        scores[j] = (j - TABLE / 2) / 8
-    _solve(scores, parts, _first_guess(scores, parts), table)
-    for i in range(len(target)):
-        place = target[i] * f32(8) + f32(TABLE / 2)
-        if ONE <= place < f32(TABLE - 2):
+        table[j] = (j - TABLE / 2) / 8
+    for j in range(0, TABLE, LANES):
+        store(table, (j,), _solve(load(table, (j,)), parts, fill(np.nan)))
+    for i in range(len(z)):
+        place, guesses[i] = z[i] * 8 + TABLE / 2, np.nan
+        if 1 <= place < TABLE - 2:
             j = int(place)
-            t, a, b, c, d = place - f32(j), table[j - 1], table[j], table[j + 1], table[j + 2]
-            bend = (a - TWO * b + c) * (TWO - t) + (b - TWO * c + d) * (ONE + t)
-            guess = b + t * (c - b - (ONE - t) * bend * f32(1 / 6))
-            if state[1, i] < guess < state[2, i]:
-                state[0, i] = guess
+            t, a, b, c, d = place - j, table[j - 1], table[j], table[j + 1], table[j + 2]
+            bend = (a - 2 * b + c) * (2 - t) + (b - 2 * c + d) * (1 + t)
+            guesses[i] = b + t * (c - b - (1 - t) * bend * (1 / 6))
 
 
-@inline
-def _move_row(parts: np.ndarray, to: int, source: int) -> None:
-    if parts.ndim == 3:
-        for j in range(3):
-            for k in range(parts.shape[1]):
-                parts[j, k, to] = parts[j, k, source]
+@serial
+def _invert_block(z: np.ndarray, mixture: np.ndarray, first: int, x: np.ndarray) -> None:
+    parts, stop = scratch(3, mixture.shape[1]), min(first + ROWS, len(z))
+    tabled = mixture.shape[2] == 1 and stop - first > 4 * TABLE
+    for start in range(first, stop, LANES):
+        _prepare(parts, mixture, start)
+        if tabled and start == first:
+            _guess_from_table(z[first:stop], parts, x[first:stop])
+        store(x, (start,), _solve(load(z, (start,)), parts, load(x, (start,)) if tabled else fill(np.nan)))
 
 
 @parallel
-def invert(z: np.ndarray, mixture: np.ndarray, rowwise: bool | None, x: np.ndarray) -> None:
-    blocks = -(-z.shape[1] // (2 * ROWS))
+def invert(z: np.ndarray, mixture: np.ndarray, x: np.ndarray) -> None:
+    blocks = -(-z.shape[1] // ROWS)
     for job in numba.prange(len(z) * blocks):
-        d, start = job // blocks, job % blocks * 2 * ROWS
-        block = z[d, start : start + 2 * ROWS]
-        parts = _parts(mixture[d], rowwise, start, len(block))
-        state = _first_guess(block, parts)
-        if rowwise is None and len(block) > 4 * TABLE:
-            _guess_from_table(block, parts, state)
-        _solve(block, parts, state, x[d, start:])
+        d = job // blocks
+        _invert_block(z[d], mixture[d], job % blocks * ROWS, x[d])

@@ -6,7 +6,7 @@ If there are too many features for that, each network's row of `chosen` lists th
 
 A row of `weights` holds one network: for each layer a bias and then a matrix (inputs, outputs). As separate
 PyTorch calls such networks are mostly overhead, so the kernel takes a block of rows through all the layers
-while it is in the cache. Hidden and output sizes are multiples of `LANES`.
+while it is in the cache. Hidden and output sizes are multiples of `TILE`.
 """
 
 import numba
@@ -16,10 +16,9 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from .dispatch import Operation, Tensors, launch
-from .matmul import LANES, add_product
-from .simd import LOG2_E, ONE, ZERO, f32, half_power, parallel, serial
-
-__all__ = ["LANES", "layer_shapes", "run_networks"]
+from .lanes import LANES, load, store
+from .matmul import add_product
+from .simd import LOG2_E, half_power, parallel, serial
 
 ROWS = 128
 Sizes = tuple[int, int, int, int]  # inputs, hidden units, hidden layers, outputs
@@ -61,7 +60,7 @@ def _layer(weights: np.ndarray, sizes: Sizes, number: int) -> np.ndarray:
 def _inputs(features: np.ndarray, visible: int, chosen: np.ndarray) -> np.ndarray:
     if not len(chosen):
         return features[:, :visible]
-    x, columns = np.empty((len(features), visible), f32), (chosen % features.shape[1]).astype(np.uint32)
+    x, columns = np.empty((len(features), visible), np.float32), (chosen % features.shape[1]).astype(np.uint32)
     for i in range(len(x)):
         for j in range(visible):
             x[i, j] = features[i, columns[j]]
@@ -83,15 +82,13 @@ def _hidden(weights: np.ndarray, x: np.ndarray, sizes: Sizes, state: np.ndarray)
     for number in range(sizes[2]):
         _affine(slopes[number, :n], values[number - 1, :n] if number else x, _layer(weights, sizes, number))
         value, slope = values[number, :n].ravel(), slopes[number, :n].ravel()
-        for i in range(len(value)):
-            tail = half_power(abs(slope[i]) * LOG2_E)
-            gate = (tail if slope[i] < ZERO else ONE) / (ONE + tail)
-            value[i] = slope[i] * gate
-            slope[i] = gate + value[i] * (ONE - gate)
-        if number:
-            before = values[number - 1].ravel()
-            for i in range(len(value)):
-                value[i] += before[i]
+        before = values[number - 1, :n].ravel()
+        for i in range(0, len(value), LANES):
+            total = load(slope, (i,))
+            gate = 1 / (1 + half_power(total * LOG2_E))
+            active = total * gate
+            store(slope, (i,), gate + active * (1 - gate))
+            store(value, (i,), active + load(before, (i,)) if number else active)
 
 
 @serial
@@ -115,8 +112,8 @@ def _forward(
     for job in numba.prange(count * -(-len(features) // ROWS)):
         part, start = job % count, job // count * ROWS
         x = _inputs(features[start : start + ROWS], visible[part], chosen[part])
-        result = np.empty((len(x), sizes[3]), f32)
-        state = states[job] if len(states) else np.empty(states.shape[1:], f32)
+        result = np.empty((len(x), sizes[3]), np.float32)
+        state = states[job] if len(states) else np.empty(states.shape[1:], np.float32)
         _hidden(weights[part], x, sizes, state)
         _affine(result, state[0, -1, : len(x)], _layer(weights[part], sizes, sizes[2]))
         _transpose(outputs[part, :, start : start + ROWS], result)
@@ -139,11 +136,11 @@ def _backward_block(
     from_outputs: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    upstream, to_hidden = np.empty((len(x), sizes[3]), f32), np.zeros((len(x), sizes[1]), f32)
+    upstream, to_hidden = np.empty((len(x), sizes[3]), np.float32), np.zeros((len(x), sizes[1]), np.float32)
     _transpose(upstream, from_outputs)
     for number in range(sizes[2], 0, -1):
         _accumulate(_layer(gradient, sizes, number), state[0, number - 1, : len(x)], upstream)
-        turned = np.empty((upstream.shape[1], sizes[1]), f32)
+        turned = np.empty((upstream.shape[1], sizes[1]), np.float32)
         _transpose(turned, _layer(weights, sizes, number)[1:])
         add_product(to_hidden, upstream, turned)
         upstream = np.empty_like(to_hidden)

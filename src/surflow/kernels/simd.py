@@ -1,107 +1,95 @@
-"""float32 functions that LLVM can vectorise. A call to the C library would keep a loop scalar."""
+"""How kernels are compiled, and elementary functions of `Lanes`."""
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
+from numba.extending import register_jitable
 
 from ..errors import SurflowWarning
+from .lanes import FLOATS, INTEGERS, LANES, Lanes, binary, larger, smaller, unary, where
 
-f32 = np.float32  # Numba widens to float64 on meeting a bare literal, so every constant is wrapped
-ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
-BLOCK = 256  # rows worked on at once: the scratch arrays of a block stay in the first two caches
+LOG2_E, LOG_2 = 1.4426950408889634, 0.6931471805599453
 
-# No flag here lets the compiler assume that infinity and NaN are absent, or reorder a sum.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "nogil": True}
-inline = numba.njit(forceinline=True, **_OPTIONS)
-serial = numba.njit(**_OPTIONS)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
+inline: Any = register_jitable(forceinline=True, **_OPTIONS)
+serial: Any = register_jitable(**_OPTIONS)
 
 
-def parallel(kernel: Callable[..., None]) -> Any:
+def _kernel(function: Callable[..., None], parallel: bool) -> Any:
     """Numba caches it beside the source, or if that is read-only, in the user's cache folder."""
     try:
-        return numba.njit(parallel=True, cache=True, **_OPTIONS)(kernel)
+        return numba.njit(parallel=parallel, nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:
         message = "No folder can hold the compiled kernels, so every run compiles them. Set NUMBA_CACHE_DIR to one."
         warnings.warn(message, SurflowWarning, stacklevel=1)
-        return numba.njit(parallel=True, **_OPTIONS)(kernel)
+        return numba.njit(parallel=parallel, nogil=True, **_OPTIONS)(function)
 
 
-def _bit_cast(source: Any, target: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(target))
-
-    return intrinsic(lambda typing_context, value: (target(source), generate))
+parallel, one_thread = partial(_kernel, parallel=True), partial(_kernel, parallel=False)
 
 
-_bits = _bit_cast(numba.float32, numba.int32)
-_from_bits = _bit_cast(numba.int32, numba.float32)
+@serial
+def scratch(parts: int, count: int) -> np.ndarray:
+    """Zeros of shape (parts, count, LANES). They start on a cache line, which Numba's own arrays need not."""
+    room = np.zeros(parts * count * LANES + 16, np.float32)
+    skip = -np.intp(room.ctypes.data) % 64 // 4
+    return room[skip : skip + parts * count * LANES].reshape(parts, count, LANES)
 
 
-@inline
-def larger(a: f32, b: f32) -> f32:
-    """The maximum, or NaN if `a` is NaN."""
-    return b if a < b else a
+def _add_to_exponent(builder: Any, x: Any, rounded: Any) -> Any:
+    shifted = builder.shl(builder.bitcast(rounded, INTEGERS), INTEGERS(23))
+    return builder.bitcast(builder.add(builder.bitcast(x, INTEGERS), shifted), FLOATS)
 
 
-@inline
-def smaller(a: f32, b: f32) -> f32:
-    """The minimum, or NaN if `a` is NaN."""
-    return b if a > b else a
+def _nearest_exponent(builder: Any, x: Any) -> Any:
+    """The n for which x / 2^n lies in [√½, √2)."""
+    above_root_half = builder.sub(builder.bitcast(x, INTEGERS), INTEGERS(0x3F3504F3))
+    return builder.sitofp(builder.ashr(above_root_half, INTEGERS(23)), FLOATS)
 
 
-_ROUNDER = f32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
-LOG2_E = f32(1.4426950408889634)
-
-
-@inline
-def _power_of_two(rounded: f32, r: f32) -> f32:
-    """2^(n + r), from n + _ROUNDER and |r| <= 1/2. The polynomial is a least-squares fit, good to 1e-7."""
-    q = r * r  # powers in pairs, since the chain of dependent operations sets the speed
-    high = (f32(0.2402223786) + f32(0.05550893057) * r) + q * (f32(0.009671707225) + f32(0.00132186773) * r)
-    return _from_bits(np.int32(_bits((ONE + f32(0.6931468558) * r) + q * high) + (_bits(rounded) << 23)))
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer n in the low bits
+_times_power, _exponent = binary(_add_to_exponent), unary(_nearest_exponent)  # x 2^n, from x and n + _ROUNDER
 
 
 @inline
-def exp(x: f32) -> f32:
-    """exp(x) for x < 88. It is 0 below -80, which keeps slow subnormal numbers out of later products."""
-    rounded = x * LOG2_E + _ROUNDER
-    return ZERO if x < f32(-80) else _power_of_two(rounded, x * LOG2_E - (rounded - _ROUNDER))
-
-
-@inline
-def half_power(x: f32) -> f32:
-    """2^-x for x >= 0, but no less than 2^-90: the cheapest exponential, for the innermost loops."""
-    x = smaller(x, f32(90))
+def _half_power(x: Lanes) -> Lanes:
+    """2^-x for |x| < 126. The polynomial is a least-squares fit, good to 1e-7."""
     rounded = _ROUNDER - x
-    return _power_of_two(rounded, (_ROUNDER - rounded) - x)
+    r = (_ROUNDER - rounded) - x
+    series = 1 + r * (
+        0.6931468558 + r * (0.2402223786 + r * (0.05550893057 + r * (0.009671707225 + r * 0.00132186773)))
+    )
+    return _times_power(series, rounded)
 
 
 @inline
-def one_minus_exp(x: f32) -> f32:
+def half_power(x: Lanes) -> Lanes:
+    """2^-x, kept between 2^-90 and 2^90: the cheapest exponential, for the innermost loops."""
+    return _half_power(smaller(larger(x, -90), 90))
+
+
+@inline
+def exp(x: Lanes) -> Lanes:
+    """exp(x) for x < 87. It is 0 below -80, which keeps slow subnormal numbers out of later products."""
+    return where(x < -80, 0, _half_power(x * -LOG2_E))
+
+
+@inline
+def one_minus_exp(x: Lanes) -> Lanes:
     """1 - exp(-x) for x >= 0, accurate near 0."""
-    series = ONE - x * (HALF - x * (f32(1 / 6) - x * (f32(1 / 24) - x * (f32(1 / 120) - x * f32(1 / 720)))))
-    return x * series if x < f32(0.25) else ONE - exp(-x)
+    series = 1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * (1 / 120 - x * (1 / 720)))))
+    return where(x < 0.25, x * series, 1 - exp(-x))
 
 
 @inline
-def log(x: f32) -> f32:
+def log(x: Lanes) -> Lanes:
     """log(x) for a positive normal number; NaN passes through."""
-    exponent = np.int32(np.int32(_bits(x) - 0x3F3504F3) >> 23)  # leaves a mantissa in [√½, √2)
-    mantissa = _from_bits(np.int32(_bits(x) - (exponent << 23)))
-    s = (mantissa - ONE) / (mantissa + ONE)
+    exponent = _exponent(x)
+    mantissa = _times_power(x, _ROUNDER - exponent)
+    s = (mantissa - 1) / (mantissa + 1)
     q = s * s
-    series = TWO + q * (f32(2 / 3) + q * (f32(2 / 5) + q * (f32(2 / 7) + q * f32(2 / 9))))
-    return s * series + f32(exponent) * f32(0.6931471805599453) if x == x else x
-
-
-@numba.njit(**{**_OPTIONS, "fastmath": {"reassoc"}})
-def total(values: np.ndarray) -> f32:
-    """The sum, in whatever order is fastest."""
-    result = ZERO
-    for i in range(len(values)):
-        result += values[i]
-    return result
+    return where(x == x, s * (2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9))))) + exponent * LOG_2, x)

@@ -12,8 +12,10 @@ from torch.nn.functional import pad
 
 from .dispatch import Operation, Tensors, can_fuse, launch
 from .inverse import with_gradients
-from .simd import BLOCK, ONE, TWO, ZERO, exp, f32, inline, larger, log, parallel, serial, smaller
+from .lanes import LANES, Lanes, fill, larger, load, smaller, sqrt, store, where
+from .simd import exp, inline, log, parallel, scratch, serial
 
+ROWS = 512
 EVEN_SHARE = 0.01  # of the range is divided evenly among the bins, so that none can vanish
 MAX_LOG_SLOPE = 7.0
 
@@ -29,7 +31,7 @@ def decode(z: Tensor, knots: Tensor, bound: float) -> Tensor:
         each_row = knots.expand(-1, -1, z.shape[1])
         if can_fuse(z, knots):
             x = z.new_empty(z.shape)
-            launch(_invert, z, each_row, f32(bound), x)
+            launch(_invert, z, each_row, bound, x)
         else:
             x = _twin_inverse(z, each_row, bound)
     return with_gradients(x, lambda x, knots: encode(x, knots, bound), z, knots)
@@ -72,202 +74,164 @@ def _twin_inverse(z: Tensor, knots: Tensor, bound: float) -> Tensor:
 
 
 @inline
-def _slope(raw: f32) -> tuple[f32, f32]:
+def _slope(raw: Lanes) -> tuple[Lanes, Lanes]:
     """A knot's slope, and its derivative by the raw value."""
-    damping = ONE / (ONE + abs(raw) * f32(1 / MAX_LOG_SLOPE))
+    damping = 1 / (1 + abs(raw) * (1 / MAX_LOG_SLOPE))
     slope = exp(raw * damping)
     return slope, slope * damping * damping
 
 
 @serial
-def _find_bins(
-    value: np.ndarray, knots: np.ndarray, start: int, bound: f32, axis: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of left, bottom, width, height, two raw slopes and the bin's number; and both softmaxes."""
-    bins, n = (len(knots) + 1) // 3, len(value)
-    shares, found = np.empty((2, bins, n), f32), np.zeros((7, n), f32)
+def _find_bin(
+    value: Lanes, knots: np.ndarray, start: int, bound: float, axis: int, shares: np.ndarray
+) -> tuple[Lanes, ...]:
+    """Left, bottom, width, height, two raw slopes and the bin's number. Both softmaxes are left in `shares`."""
+    bins = shares.shape[1]
     for side in range(2):
-        top, normaliser = np.full(n, -np.inf, f32), np.zeros(n, f32)
+        top, normaliser = fill(-np.inf), fill(0)
         for k in range(bins):
-            raw = knots[side * bins + k, start:]
-            for i in range(n):
-                top[i] = larger(raw[i], top[i])
+            top = larger(load(knots, (side * bins + k, start)), top)
         for k in range(bins):
-            raw = knots[side * bins + k, start:]
-            for i in range(n):
-                shares[side, k, i] = exp(raw[i] - top[i])
-                normaliser[i] += shares[side, k, i]
-        for i in range(n):
-            normaliser[i] = ONE / normaliser[i]
+            share = exp(load(knots, (side * bins + k, start)) - top)
+            normaliser += share
+            store(shares, (side, k), share)
+        normaliser = 1 / normaliser
         for k in range(bins):
-            for i in range(n):
-                shares[side, k, i] *= normaliser[i]
+            store(shares, (side, k), load(shares, (side, k)) * normaliser)
 
-    free, least = TWO * bound * f32(1 - EVEN_SHARE), TWO * bound * f32(EVEN_SHARE / bins)
-    edge, number = np.full(n, -bound, f32), found[6]
-    for k in range(bins - 1):
-        for i in range(n):
-            edge[i] += shares[axis, k, i] * free + least
-            number[i] += ONE if value[i] >= edge[i] else ZERO
-    # Sums under masks stand in for gathers, which vectorise poorly.
-    for side in range(2):
-        corner, size = np.full(n, -bound, f32), np.zeros(n, f32)
-        for k in range(bins):
-            for i in range(n):
-                length = shares[side, k, i] * free + least
-                corner[i] += length * f32(f32(k) < number[i])
-                size[i] += length * f32(f32(k) == number[i])
-        for i in range(n):
-            found[side, i], found[2 + side, i] = corner[i], size[i]
-    first, last = np.zeros(n, f32), np.zeros(n, f32)
-    for k in range(bins - 1):
-        raw = knots[2 * bins + k, start:]
-        for i in range(n):
-            first[i] += raw[i] * f32(f32(k + 1) == number[i])
-            last[i] += raw[i] * f32(f32(k) == number[i])
-    for i in range(n):
-        found[4, i], found[5, i] = first[i], last[i]
-    return found, shares
+    free, least = 2 * bound * (1 - EVEN_SHARE), 2 * bound * EVEN_SHARE / bins
+    x = z = left = bottom = fill(-bound)
+    width = height = first = last = number = before = fill(0)
+    for k in range(bins):
+        across, up = load(shares, (0, k)) * free + least, load(shares, (1, k)) * free + least
+        after = load(knots, (2 * bins + k, start)) if k < bins - 1 else fill(0)
+        reached = (value >= (z if axis else x)) | (k == 0)
+        left, bottom, number = where(reached, x, left), where(reached, z, bottom), where(reached, k, number)
+        width, height = where(reached, across, width), where(reached, up, height)
+        first, last = where(reached, before, first), where(reached, after, last)
+        x, z, before = x + across, z + up, after
+    return left, bottom, width, height, first, last, number
 
 
 @serial
 def _forward(
-    x: np.ndarray, knots: np.ndarray, start: int, bound: f32, z: np.ndarray, log_slope: np.ndarray
+    xs: np.ndarray, knots: np.ndarray, begin: int, bound: float, z: np.ndarray, log_slope: np.ndarray
 ) -> None:
-    found = _find_bins(x, knots, start, bound, 0)[0]
-    for i in range(len(x)):
-        width, height, first, last = found[2, i], found[3, i], _slope(found[4, i])[0], _slope(found[5, i])[0]
-        t, secant = smaller(larger((x[i] - found[0, i]) / width, ZERO), ONE), height / width
-        mixed = t * (ONE - t)
-        inverse = ONE / (secant + (first + last - TWO * secant) * mixed)
-        value = found[1, i] + height * (secant * t * t + first * mixed) * inverse
-        rise = last * t * t + TWO * secant * mixed + first * (ONE - t) * (ONE - t)
-        logarithm, inside = log(secant * secant * inverse * inverse * rise), abs(x[i]) < bound
-        z[i], log_slope[i] = value if inside else x[i], logarithm if inside else ZERO
+    shares = scratch(2, (len(knots) + 1) // 3)
+    for start in range(begin, min(begin + ROWS, len(xs)), LANES):
+        x = load(xs, (start,))
+        left, bottom, width, height, first, last, _ = _find_bin(x, knots, start, bound, 0, shares)
+        first, last = _slope(first)[0], _slope(last)[0]
+        t, secant = smaller(larger((x - left) / width, 0), 1), height / width
+        mixed, inside = t * (1 - t), abs(x) < bound
+        inverse = 1 / (secant + (first + last - 2 * secant) * mixed)
+        rise = last * t * t + 2 * secant * mixed + first * (1 - t) * (1 - t)
+        store(z, (start,), where(inside, bottom + height * (secant * t * t + first * mixed) * inverse, x))
+        store(log_slope, (start,), where(inside, log(secant * secant * inverse * inverse * rise), 0))
 
 
 @serial
 def _backward(
-    x: np.ndarray,
-    knots: np.ndarray,
-    start: int,
-    bound: f32,
-    upstream: tuple[np.ndarray, np.ndarray],
-    to_x: np.ndarray,
-    to_knots: np.ndarray,
+    rows: tuple[np.ndarray, ...], knots: np.ndarray, begin: int, bound: float, to_knots: np.ndarray
 ) -> None:
-    bins, n = (len(knots) + 1) // 3, len(x)
-    found, shares = _find_bins(x, knots, start, bound, 0)
-    (from_z, from_log_slope), number = upstream, found[6]
-    to_left, to_bottom, to_width, to_height = np.empty(n, f32), np.empty(n, f32), np.empty(n, f32), np.empty(n, f32)
-    to_first, to_last = np.empty(n, f32), np.empty(n, f32)
-    for i in range(n):
-        inside = f32(abs(x[i]) < bound)
-        by_z, by_log, per_width, height = (
-            from_z[i] * inside,
-            from_log_slope[i] * inside,
-            ONE / found[2, i],
-            found[3, i],
+    (xs, from_z, from_log_slope, to_x), bins = rows, (len(knots) + 1) // 3
+    shares, free = scratch(2, bins), 2 * bound * (1 - EVEN_SHARE)
+    for start in range(begin, min(begin + ROWS, len(xs)), LANES):
+        x, upstream = load(xs, (start,)), load(from_z, (start,))
+        left, _, width, height, first, last, number = _find_bin(x, knots, start, bound, 0, shares)
+        (first, first_change), (last, last_change), inside = _slope(first), _slope(last), abs(x) < bound
+        by_z, by_log, per_width = (
+            where(inside, upstream, 0),
+            where(inside, load(from_log_slope, (start,)), 0),
+            1 / width,
         )
-        (first, first_change), (last, last_change) = _slope(found[4, i]), _slope(found[5, i])
-        t, secant = smaller(larger((x[i] - found[0, i]) * per_width, ZERO), ONE), height * per_width
-        mixed, bend, rest = t * (ONE - t), first + last - TWO * secant, ONE - t
-        inverse = ONE / (secant + bend * mixed)
-        ratio = (secant * t * t + first * mixed) * inverse
-        by_top = by_z * height * inverse
-        by_divisor = -by_top * ratio - TWO * by_log * inverse
-        by_rise = by_log / (last * t * t + TWO * secant * mixed + first * rest * rest)
-        by_mixed = by_top * first + by_divisor * bend + by_rise * TWO * secant
-        by_t = TWO * (by_top * secant * t + by_rise * (last * t - first * rest)) + by_mixed * (rest - t)
-        by_secant = by_top * t * t + by_divisor * (ONE - TWO * mixed) + TWO * (by_rise * mixed + by_log / secant)
-        to_left[i], to_bottom[i] = -by_t * per_width, by_z
-        to_width[i], to_height[i] = (
-            -(by_t * t + by_secant * secant) * per_width,
-            by_z * ratio + by_secant * per_width,
-        )
-        to_first[i] = ((by_top + by_divisor) * mixed + by_rise * rest * rest) * first_change
-        to_last[i] = (by_divisor * mixed + by_rise * t * t) * last_change
-    for i in range(n):
-        to_x[i] = (from_z[i] - to_bottom[i]) - to_left[i]
+        t, secant = smaller(larger((x - left) * per_width, 0), 1), height * per_width
+        mixed, bend, rest = t * (1 - t), first + last - 2 * secant, 1 - t
+        inverse = 1 / (secant + bend * mixed)
+        ratio, by_top = (secant * t * t + first * mixed) * inverse, by_z * height * inverse
+        by_divisor = -by_top * ratio - 2 * by_log * inverse
+        by_rise = by_log / (last * t * t + 2 * secant * mixed + first * rest * rest)
+        by_mixed = by_top * first + by_divisor * bend + by_rise * 2 * secant
+        by_t = 2 * (by_top * secant * t + by_rise * (last * t - first * rest)) + by_mixed * (rest - t)
+        by_secant = by_top * t * t + by_divisor * (1 - 2 * mixed) + 2 * (by_rise * mixed + by_log / secant)
+        store(to_x, (start,), where(inside, by_t * per_width, upstream))
 
-    free = TWO * bound * f32(1 - EVEN_SHARE)
-    for side, to_corner, to_size in ((0, to_left, to_width), (1, to_bottom, to_height)):
-        mean = np.zeros(n, f32)
-        for k in range(bins):
-            for i in range(n):
-                mean[i] += shares[side, k, i] * _by_bin(k, number[i], to_corner[i], to_size[i])
-        for k in range(bins):
-            row = to_knots[side * bins + k, start:]
-            for i in range(n):
-                row[i] = free * shares[side, k, i] * (_by_bin(k, number[i], to_corner[i], to_size[i]) - mean[i])
-    for k in range(bins - 1):
-        row = to_knots[2 * bins + k, start:]
-        for i in range(n):
-            row[i] = to_first[i] * f32(f32(k + 1) == number[i]) + to_last[i] * f32(f32(k) == number[i])
+        across = -by_t * per_width, -(by_t * t + by_secant * secant) * per_width
+        for side in range(2):
+            to_corner, to_size = (by_z, by_z * ratio + by_secant * per_width) if side else across
+            mean = fill(0)
+            for k in range(bins):
+                mean += load(shares, (side, k)) * _by_bin(k, number, to_corner, to_size)
+            for k in range(bins):
+                by_share = free * (_by_bin(k, number, to_corner, to_size) - mean)
+                store(to_knots, (side * bins + k, start), load(shares, (side, k)) * by_share)
+        to_first = ((by_top + by_divisor) * mixed + by_rise * rest * rest) * first_change
+        to_last = (by_divisor * mixed + by_rise * t * t) * last_change
+        for k in range(bins - 1):
+            store(to_knots, (2 * bins + k, start), where(number == k + 1, to_first, where(number == k, to_last, 0)))
 
 
 @inline
-def _by_bin(k: int, number: f32, to_corner: f32, to_size: f32) -> f32:
+def _by_bin(k: int, number: Lanes, to_corner: Lanes, to_size: Lanes) -> Lanes:
     """The gradient by bin k's size: an earlier bin moves the chosen one's corner."""
-    return to_corner if f32(k) < number else to_size if f32(k) == number else ZERO
+    return where(k < number, to_corner, where(k == number, to_size, 0))
 
 
 @serial
-def _solve(z: np.ndarray, knots: np.ndarray, start: int, bound: f32, x: np.ndarray) -> None:
-    found = _find_bins(z, knots, start, bound, 1)[0]
-    for i in range(len(z)):
-        width, height, first, last = found[2, i], found[3, i], _slope(found[4, i])[0], _slope(found[5, i])[0]
-        u, twice = smaller(larger((z[i] - found[1, i]) / height, ZERO), ONE), TWO * height / width
-        linear = first * (ONE - u) - last * u
-        root = np.sqrt(linear * linear + twice * twice * u * (ONE - u)) + abs(linear)
-        ahead, behind = twice * u if linear > ZERO else root, root if linear > ZERO else twice * (ONE - u)
-        value = found[0, i] + width * ahead / (ahead + behind)
-        x[i] = value if abs(z[i]) < bound else z[i]
+def _solve(zs: np.ndarray, knots: np.ndarray, begin: int, bound: float, x: np.ndarray) -> None:
+    shares = scratch(2, (len(knots) + 1) // 3)
+    for start in range(begin, min(begin + ROWS, len(zs)), LANES):
+        z = load(zs, (start,))
+        left, bottom, width, height, first, last, _ = _find_bin(z, knots, start, bound, 1, shares)
+        u, twice = smaller(larger((z - bottom) / height, 0), 1), 2 * height / width
+        linear = _slope(first)[0] * (1 - u) - _slope(last)[0] * u
+        root = sqrt(linear * linear + twice * twice * u * (1 - u)) + abs(linear)
+        ahead, behind = where(linear > 0, twice * u, root), where(linear > 0, root, twice * (1 - u))
+        store(x, (start,), where(abs(z) < bound, left + width * ahead / (ahead + behind), z))
 
 
 @parallel
-def _evaluate(x: np.ndarray, knots: np.ndarray, bound: f32, z: np.ndarray, log_slope: np.ndarray) -> None:
-    blocks = -(-x.shape[1] // BLOCK)
+def _evaluate(x: np.ndarray, knots: np.ndarray, bound: float, z: np.ndarray, log_slope: np.ndarray) -> None:
+    blocks = -(-x.shape[1] // ROWS)
     for job in numba.prange(len(x) * blocks):
-        d, start = job // blocks, job % blocks * BLOCK
-        _forward(x[d, start : start + BLOCK], knots[d], start, bound, z[d, start:], log_slope[d, start:])
+        d, start = job // blocks, job % blocks * ROWS
+        _forward(x[d], knots[d], start, bound, z[d], log_slope[d])
 
 
 @parallel
 def _differentiate(
     x: np.ndarray,
     knots: np.ndarray,
-    bound: f32,
+    bound: float,
     from_z: np.ndarray,
     from_log_slope: np.ndarray,
     to_x: np.ndarray,
     to_knots: np.ndarray,
 ) -> None:
-    blocks = -(-x.shape[1] // BLOCK)
+    blocks = -(-x.shape[1] // ROWS)
     for job in numba.prange(len(x) * blocks):
-        d, start = job // blocks, job % blocks * BLOCK
-        upstream = from_z[d, start:], from_log_slope[d, start:]
-        _backward(x[d, start : start + BLOCK], knots[d], start, bound, upstream, to_x[d, start:], to_knots[d])
+        d, start = job // blocks, job % blocks * ROWS
+        _backward((x[d], from_z[d], from_log_slope[d], to_x[d]), knots[d], start, bound, to_knots[d])
 
 
 @parallel
-def _invert(z: np.ndarray, knots: np.ndarray, bound: f32, x: np.ndarray) -> None:
-    blocks = -(-z.shape[1] // BLOCK)
+def _invert(z: np.ndarray, knots: np.ndarray, bound: float, x: np.ndarray) -> None:
+    blocks = -(-z.shape[1] // ROWS)
     for job in numba.prange(len(z) * blocks):
-        d, start = job // blocks, job % blocks * BLOCK
-        _solve(z[d, start : start + BLOCK], knots[d], start, bound, x[d, start:])
+        d, start = job // blocks, job % blocks * ROWS
+        _solve(z[d], knots[d], start, bound, x[d])
 
 
 def _value(x: Tensor, knots: Tensor, *, bound: float, keep: bool) -> Tensors:
     z, log_slope = x.new_empty(x.shape), x.new_empty(x.shape)
-    launch(_evaluate, x, knots, f32(bound), z, log_slope)
+    launch(_evaluate, x, knots, bound, z, log_slope)
     return z, log_slope
 
 
 def _gradient(inputs: Tensors, outputs: Tensors, upstream: Tensors, *, bound: float) -> Tensors:
     x, knots = inputs
     to_x, to_knots = x.new_empty(x.shape), x.new_empty(knots.shape)
-    launch(_differentiate, x, knots, f32(bound), *upstream, to_x, to_knots)
+    launch(_differentiate, x, knots, bound, *upstream, to_x, to_knots)
     return to_x, to_knots
 
 

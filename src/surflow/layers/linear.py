@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..core import require_count
 from ..errors import SurflowError
+from ..kernels.reflections import product_of_reflections
 from ..registry import register
 from .directions import DIRECTIONS, covariance, random_directions
 from .vector import VectorLayer
@@ -58,7 +59,6 @@ class Householder(VectorLayer):
     """
 
     reason = VOLUME_KEPT
-    upper: Tensor
 
     def __init__(self, reflections: int | None = None, start: str = "pca", axis: int | None = None) -> None:
         super().__init__(axis)
@@ -70,19 +70,12 @@ class Householder(VectorLayer):
         if count > size:
             raise SurflowError(f"{size} reflections are all that {size} coordinates can use, not {count}.")
         self.vectors = nn.Parameter(torch.randn(count, size) / size**0.5)
-        self.register_buffer("upper", torch.ones(count, count).triu() - torch.eye(count) / 2, persistent=False)
-
-    def _matrix(self) -> Tensor:
-        """The whole product from one triangular solve (Joffrain et al. 2006)."""
-        v = self.vectors
-        solved = torch.linalg.solve_triangular(v @ v.T * self.upper, v, upper=True)
-        return torch.addmm(torch.eye(v.shape[1], dtype=v.dtype, device=v.device), solved.T, v, alpha=-1)
 
     def encode_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        return self._matrix() @ x, x.new_zeros(())
+        return product_of_reflections(self.vectors) @ x, x.new_zeros(())
 
     def decode_columns(self, z: Tensor, context: Tensor | None) -> Tensor:
-        return self._matrix().T @ z
+        return product_of_reflections(self.vectors).T @ z
 
     def fit_columns(self, x: Tensor, context: Tensor | None, shares: Tensor) -> None:
         # The reflections of a QR decomposition rebuild an orthogonal matrix, up to signs that do not matter.

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..core import Account, Density, batch_shape, require_count
 from ..errors import SurflowError
-from ..kernels.networks import LANES
+from ..kernels.matmul import TILE
 from ..registry import register
 from ..spaces import Record, Space
 from ..stats import mixing_weights
@@ -60,7 +60,7 @@ class TableModel(Density):
             require_count("The number of layers or networks", count, least, 64)
         if components % 2:
             raise SurflowError(f"A table needs an even number of components, not {components}.")
-        self.order, hidden = list(order or ()), -(-hidden // LANES) * LANES  # the kernel needs whole vectors
+        self.order, hidden = list(order or ()), -(-hidden // TILE) * TILE  # the kernel needs whole vectors
         self.size, self.components, self.waves = Size(hidden, depth, members), components, waves
         self.outcome_size = Size(min(hidden, 32), depth, outcome_members)
         self.register_buffer("_like", torch.empty(0), persistent=False)

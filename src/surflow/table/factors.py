@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from ..kernels.cells import log_cell_mass
-from ..kernels.networks import LANES, layer_shapes, run_networks
+from ..kernels.matmul import TILE
+from ..kernels.networks import layer_shapes, run_networks
 from .encoder import VIEWS
 from .relevance import MAX_INPUTS
 
@@ -42,7 +43,7 @@ class Factors(nn.Module):
         choices = MAX_INPUTS if max(visible) > MAX_INPUTS else 0
         visible = [min(seen, MAX_INPUTS) for seen in visible for _ in range(self.members)]
         self.columns, self.inputs, self.width = columns, max(*visible, 1), len(bias)
-        self.sizes = self.inputs, hidden, depth, -(-self.width // LANES) * LANES
+        self.sizes = self.inputs, hidden, depth, -(-self.width // TILE) * TILE
         self.register_buffer("visible", torch.tensor(visible), persistent=False)
         self.register_buffer("chosen", torch.arange(choices, dtype=torch.int32).repeat(len(visible), 1))
         self.register_buffer("doubt", torch.full((len(columns),), 0.5))
