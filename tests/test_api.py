@@ -1,5 +1,6 @@
 """The public names, signatures and flags. Run this file to add new ones to api.txt; no line there may go."""
 
+import dataclasses
 import importlib
 import inspect
 import re
@@ -12,6 +13,19 @@ from surflow.cli import app
 
 PINNED = Path(__file__).with_name("api.txt")
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text("utf-8")
+# Programs read the fields of these, and do not build them.
+RESULTS = [
+    "ColumnInfo",
+    "Comparison",
+    "Copies",
+    "Estimate",
+    "LearningCurve",
+    "Ledger",
+    "Normalizer",
+    "Term",
+    "TwoSampleTest",
+]
+INTERNAL = [f"ColumnInfo.{field}" for field in ("decimals", "tolerance", "dtype", "categories")]
 
 
 def public():
@@ -27,7 +41,11 @@ def public():
 def arguments(name, value):
     """One line for each, so that a new argument only adds a line."""
     yield name
-    if callable(value) and not (inspect.isclass(value) and issubclass(value, Exception | str | sf.Model)):
+    if name in RESULTS:
+        yield from (f"{name}.{f.name}" for f in dataclasses.fields(value) if f"{name}.{f.name}" not in INTERNAL)
+    elif callable(value) and not (
+        inspect.isclass(value) and issubclass(value, Exception | str | sf.Model | sf.Schema)
+    ):
         for position, p in enumerate(inspect.signature(value).parameters.values()):
             if p.name != "self" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
                 default = "" if p.default is p.empty else f"={p.default!r}"

@@ -219,3 +219,14 @@ def test_compare_on_tables(rng):
     assert found.statuses == ("bound", "bound") and found.better is None
     wanted = two.log_prob(frame, k=64).mean() - reordered.log_prob(frame, k=64).mean()
     assert found.difference == pytest.approx(wanted, abs=0.01)
+
+
+def test_a_flow_is_compared_with_a_fitted_table_model(rng, one_step):
+    frame = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"])
+    model, flow = sf.fit(frame), Flow(spaces.Real(2), [], densities.Normal(scale=3.0))
+    wanted = stats.norm.logpdf(frame, 0, 3).sum(1) - model.log_prob(frame)
+    assert sf.compare(flow, model, frame[["b", "a"]]).difference == pytest.approx(wanted.mean())
+    with pytest.raises(sf.SurflowError, match="table has 3 columns"):
+        sf.compare(model, flow, frame.assign(c=1.0))
+    with pytest.raises(sf.SurflowError, match="'b' has a probability in one model"):
+        sf.compare(flow, sf.fit(frame, columns={"b": "rounded:0.1"}), frame)

@@ -156,3 +156,16 @@ def test_torch_compile_takes_the_whole_flow_as_one_graph():
     compiled = torch.compile(flow.log_prob, backend="aot_eager", fullgraph=True)
     found, wanted = (torch.autograd.grad(f(x).sum(), list(flow.parameters())) for f in (compiled, flow.log_prob))
     torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-3)
+
+
+def test_a_term_that_is_not_summed_over_the_coordinates_is_refused():
+    class Unsummed(sf.Layer):
+        def build(self, space, context):
+            return space
+
+        def encode(self, x, context=None):
+            return x.sinh(), x.cosh().log()
+
+    # With as many rows as coordinates, it would broadcast to wrong scores.
+    with pytest.raises(sf.SurflowError, match=r"Layer 1 \(Unsummed\) gave a term of shape \(2, 2\)"):
+        Flow(spaces.Real(2), [Unsummed()], densities.Normal()).log_prob(torch.randn(2, 2))

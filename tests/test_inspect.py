@@ -172,3 +172,10 @@ def test_labels_that_differ_only_in_spelling_draw_a_warning(other):
 
 def test_a_constant_declared_continuous_is_still_a_constant():
     assert sf.inspect(np.ones(30), columns={0: "continuous"})[0].kind == "constant"
+
+
+def test_evidence_shortens_long_labels_visibly_and_gives_zero_no_sign(rng):
+    label, amount = rng.choice(["a" * 50, "b"], 500), np.where(rng.random(500) < 0.5, -0.0, rng.normal(size=500))
+    schema = sf.inspect(pd.DataFrame({"label": label, "amount": amount}))
+    assert "aaa...aaa" in schema["label"].evidence and "aaa', 'b'" in schema["label"].evidence
+    assert "exactly 0, an atom" in schema["amount"].evidence

@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import pandas as pd
 import pytest
 import torch
 from scipy import stats
@@ -199,3 +200,16 @@ def test_a_flow_with_a_users_layer_saves_and_loads(tmp_path):
     assert torch.equal(sf.load(tmp_path / "own.surflow").log_prob(x), flow.log_prob(x))
     with pytest.raises(sf.SurflowError, match="already belongs"):
         sf.register("layers.Linear")(Scale)
+
+
+def test_a_flow_takes_a_dataframe_or_a_reversed_array(rng):
+    frame, flow = (
+        pd.DataFrame(rng.normal(3, 2, (400, 2))),
+        Flow(spaces.Real(2), [layers.Linear()], densities.Normal()),
+    )
+    sf.train(flow, frame, weights=pd.Series(1.0, frame.index), steps=2)
+    wanted = flow.log_prob(torch.tensor(frame.to_numpy()))
+    torch.testing.assert_close(flow.log_prob(frame), wanted)
+    torch.testing.assert_close(flow.log_prob(frame.to_numpy()[::-1]), wanted.flip(0))
+    with pytest.raises(sf.SurflowError, match="array of numbers"):
+        flow.log_prob(frame.astype({0: str}))

@@ -201,3 +201,10 @@ def test_a_chain_of_column_blocks_and_rounding():
 def test_refusals_name_the_cause(call, cause):
     with pytest.raises(sf.SurflowError, match=cause):
         call()
+
+
+def test_a_time_limit_that_leaves_many_parts_untrained_warns_once(rng):
+    field = xr.DataArray(rng.normal(size=(12, 8, 8)), dims=("time", "y", "x"), name="t")
+    with pytest.warns(sf.SurflowWarning, match="before training began for .* parts") as caught:
+        sf.fit(field, operator=sf.operators.Coarsen(4), time_limit=1e-3)
+    assert len(caught) == 1

@@ -113,6 +113,9 @@ class ColumnInfo:
     Besides the four kinds that can be declared, `kind` may be "constant" (modelled as a single label), "copy"
     (left out of the score and rebuilt in samples), or one that is left out altogether: "row number",
     "timestamp", "text", "empty" or "ignored".
+
+    Its public fields are `name`, `kind`, `step`, `origin`, `period`, `bounds`, `hard_bounds`, `atoms`, `labels`,
+    `missing` (a share of the rows), `copy_of` (the source, a slope and an offset) and `evidence`.
     """
 
     name: Name
@@ -124,11 +127,11 @@ class ColumnInfo:
     hard_bounds: tuple[bool, bool] = (False, False)  # declared, so that nothing is reserved beyond them
     atoms: tuple[float, ...] = ()
     labels: tuple[str | int | float | bool, ...] = ()
-    missing: float = 0.0  # the share of rows
+    missing: float = 0.0
     evidence: str = ""
     decimals: int | None = None  # lattice values are written to this many places
     tolerance: float = 0.0  # a value this near to a lattice point is on it
-    copy_of: tuple[Name, float, float] | None = None  # the source, a slope and an offset
+    copy_of: tuple[Name, float, float] | None = None
     dtype: str = "float64"
     categories: tuple[str | int | float | bool, ...] = ()  # of a pandas categorical, used or not
 

@@ -13,6 +13,7 @@ from .errors import SurflowError
 from .flow import Flow
 from .models import ArrayModel, Model
 from .schema.arrays import is_field
+from .schema.frames import as_frame
 from .spaces import Lattice, Product, Rectified, Space
 
 CLEAR = 2  # standard errors
@@ -54,12 +55,13 @@ def compare(
 ) -> Comparison:
     """The paired difference of two models' scores, and what follows from it.
 
-    It refuses models of different columns or lattices, and a density against a probability.
+    It refuses models of different columns or lattices, and a density against a probability. A flow of your own
+    can be compared with a fitted model of a table, and takes the data's columns in order.
 
     Args:
         given: the labels of images or sequences, or a flow's context, for whichever of the two is conditional.
     """
-    _require_comparable(first, second)
+    _require_comparable(first, second, data)
     with seeded(seed):
         a, b = (_scores(model, data, given, k) for model in (first, second))
     if is_field(data):
@@ -114,13 +116,14 @@ def _conclusion(difference: float, error: float, *statuses: str) -> tuple[str | 
     return higher, f"The {higher} is better" + (", by at least this much." if of_higher == "bound" else ".")
 
 
-def _require_comparable(first: Any, second: Any) -> None:
+def _require_comparable(first: Any, second: Any, data: Any) -> None:
     if not all(isinstance(model, Model | Flow) for model in (first, second)):
-        raise SurflowError("compare takes two fitted models, or two flows.")
+        raise SurflowError("compare takes fitted models or flows.")
     kinds = ["tensors" if isinstance(model, Flow) else model._observation for model in (first, second)]
-    if kinds[0] != kinds[1]:
+    names = list(as_frame(data).columns) if set(kinds) == {"tensors", "rows"} else None
+    if kinds[0] != kinds[1] and names is None:
         raise SurflowError(f"One model scores {kinds[0]} and the other {kinds[1]}, which cannot be compared.")
-    ours, theirs = (_flow_columns(m.space) if isinstance(m, Flow) else m._modelled for m in (first, second))
+    ours, theirs = (_flow_columns(m.space, names) if isinstance(m, Flow) else m._modelled for m in (first, second))
     if only := _names(ours) ^ _names(theirs):
         raise SurflowError(
             f"Only one of the models scores {min(only)!r}, so they are not scores of the same thing."
@@ -151,8 +154,10 @@ def _names(columns: Any) -> set[str]:
     return {str(column.name) for column in columns}
 
 
-def _flow_columns(space: Space) -> list[ColumnInfo]:
-    """As much of each column or channel as decides its measure."""
+def _flow_columns(space: Space, names: list[Any] | None) -> list[ColumnInfo]:
+    """As much of each column or channel as decides its measure. A table's columns give their names in order."""
+    if names is not None and space.shape != (len(names),):
+        raise SurflowError(f"The flow scores the shape {space.shape}, but the table has {len(names)} columns.")
     found: list[dict[str, Any]] = []
     for part in space.parts if isinstance(space, Product) else [space]:
         for j in range(part.shape[0]):
@@ -162,4 +167,4 @@ def _flow_columns(space: Space) -> list[ColumnInfo]:
                 found.append(
                     {"labels": (0,) * (part.measure == "mass"), "atoms": (0.0,) * isinstance(part, Rectified)}
                 )
-    return [ColumnInfo(j, "", **settings) for j, settings in enumerate(found)]
+    return [ColumnInfo(names[j] if names else j, "", **settings) for j, settings in enumerate(found)]

@@ -179,6 +179,16 @@ def without_repeats(
     return (), x
 
 
+def as_tensor(values: Any, device: torch.device) -> Tensor:
+    """From a tensor, an array, a DataFrame or lists."""
+    try:
+        if not isinstance(values, Tensor):  # PyTorch takes no negative strides, and warns of read-only memory
+            values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    except (TypeError, ValueError):
+        raise SurflowError("A flow takes an array of numbers. For a table with labels, use surflow.fit.") from None
+    return values.to(device)
+
+
 def require_count(name: str, value: object, least: int, most: float = math.inf) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
         allowed = f"{least} or more" if most == math.inf else f"from {least} to {most:,}"

@@ -20,6 +20,7 @@ from .core import (
     Account,
     Density,
     Layer,
+    as_tensor,
     batch_shape,
     build_part,
     require_count,
@@ -282,6 +283,11 @@ class Flow(Density):
         terms = []
         for position, layer in enumerate(self.layers):
             x, term = layer.encode(self._for(layer, position, x), context)
+            if term.ndim > len(self.spaces[position + 1].batch(x)):
+                raise SurflowError(
+                    f"Layer {position + 1} ({layer.name}) gave a term of shape {tuple(term.shape)}, but each "
+                    "observation has just one. space.total sums over its coordinates."
+                )
             terms.append(term.to(self._like.dtype))
         return x, terms
 
@@ -331,7 +337,7 @@ class Flow(Density):
         return context
 
     def _shaped(self, what: str, x: Tensor, space: Space) -> Tensor:
-        x = torch.as_tensor(x, device=self._like.device)
+        x = as_tensor(x, self._like.device)
         if x.shape[-len(space.shape) :] != space.shape:
             raise SurflowError(f"{what} has shape {tuple(x.shape)}, but must end in {space.shape}.")
         return x

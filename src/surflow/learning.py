@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .accounting import draw_up
-from .core import numpy_generator, require_count, seeded
+from .core import as_tensor, numpy_generator, require_count, seeded
 from .errors import SurflowError
 from .flow import Flow
 from .holdout import default_share, hold_out_rows
@@ -124,14 +124,14 @@ def _objective(flow: Flow, x: Tensor, context: Tensor | None, k: int) -> Tensor:
 
 def _rows(flow: Flow, x: Any, context: Any, weights: Any = None) -> Rows:
     device = next(flow.buffers()).device
-    tensors = tuple(torch.as_tensor(t, device=device) for t in (x, context) if t is not None)
+    tensors = tuple(as_tensor(t, device) for t in (x, context) if t is not None)
     n = len(tensors[0]) if tensors[0].ndim else 0
     if (context is None) != (flow.context is None):
         raise SurflowError(f"This flow takes {'no context' if flow.context is None else 'a context for each row'}.")
     if [t.shape for t in tensors] != [(n, *space.shape) for space in (flow.space, flow.context) if space] or not n:
         shapes = " and ".join(str(tuple(t.shape)) for t in tensors)
         raise SurflowError(f"Training needs rows of shape {flow.space.shape} along one first axis, not {shapes}.")
-    weights = torch.ones(n, device=device) if weights is None else torch.as_tensor(weights, device=device).float()
+    weights = torch.ones(n, device=device) if weights is None else as_tensor(weights, device).float()
     if weights.shape != (n,) or not (weights.isfinite().all() and weights.min() >= 0 and weights.max() > 0):
         raise SurflowError(f"The weights must be {n} finite numbers, zero or more, and not all zero.")
     return Rows(tensors, weights) if weights.min() > 0 else Rows(tensors, weights).subset(weights > 0)

@@ -118,8 +118,9 @@ class Ledger:
         return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table><p>{remarks}</p></div>'
 
     def _remarks(self) -> list[str]:
+        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
         remarks = [
-            f"Mean log-likelihood of {self.rows:,} rows, in {self.units} a row; higher is better.",
+            f"Mean log-likelihood of {rows}, in {self.units} a row; higher is better.",
             f"It is {'exact' if self.status == 'exact' else 'a lower bound'}, "
             f"and the log of {_MEASURES[self.measure]}.",
         ]

@@ -140,6 +140,7 @@ def _check_layers(flow: Flow, x: Tensor, context: Tensor | None) -> None:
             if before.measure == "density":
                 for row in [*x[:3], *([10 * x[3], -100 * x[4]] if isinstance(before, Real) else [])]:
                     term = layer.encode(row, context)[1]
+                    _require(bool(term.isfinite()), f"{layer.name}'s term is {term.item()} at {row.tolist()}")
                     _require_jacobian(lambda x, layer=layer: layer.encode(x, context)[0].flatten(), row, term)
         x = z.reshape(-1, *after.shape)[-len(x) :]
 

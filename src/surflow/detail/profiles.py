@@ -9,7 +9,7 @@ from ..errors import SurflowError
 from ..features import Features
 from ..flow import Flow
 from ..spaces import Interval, Real
-from ..training import Rows, Task
+from ..training import Rows, Task, whole_score
 from .raster import Known, pooled
 
 MAX_VALUES, ROWS_AT_ONCE = 2**23, 2**13
@@ -92,8 +92,4 @@ class Profiles(nn.Module):
             self.given.initialize(guides[~held], None)
         rows = Rows(tuple(tensor.float() for tensor in self._rows(result, guides)), torch.ones_like(guides[:, 0]))
         self.flow.initialize(*rows.subset(~held).tensors)
-        return Task(self.flow, _score, rows.subset(~held), rows.subset(held))
-
-
-def _score(flow: Flow, parts: None, x: Tensor, context: Tensor | None = None) -> Tensor:
-    return flow.log_prob(x, context)[None]
+        return Task(self.flow, whole_score, rows.subset(~held), rows.subset(held))

@@ -66,15 +66,15 @@ def fit_table(data: Any, options: Options) -> FrameModel:
         x = options.tensor(matrix)
         return x[:, : len(modelled)], x[:, len(modelled) :] if conditions else None, options.tensor(weights)
 
-    def rows_at(positions: np.ndarray, most: int) -> Rows:
-        positions = positions if len(positions) <= most else np.sort(rng.choice(positions, most, replace=False))
+    def rows_at(positions: np.ndarray, rng: np.random.Generator) -> Rows:
+        positions = positions if len(positions) <= size else np.sort(rng.choice(positions, size, replace=False))
         return to_matrix(frame.iloc[positions], columns), row_weights[positions]
 
     held, others = _held_out(frame, validation, rng), np.empty((0, len(columns)))
     if not held.any() and not len(others := to_matrix(opened(validation, rng)[0], columns)):
         raise SurflowError("The validation data has no rows.")
     training = np.flatnonzero(~held)
-    parts = rows_at(training, size), rows_at(np.flatnonzero(held), size), (others, np.ones(len(others)))
+    parts = rows_at(training, rng), rows_at(np.flatnonzero(held), rng), (others, np.ones(len(others)))
     matrix, all_weights = (np.concatenate(part) for part in zip(*parts, strict=True))
     require_possible(columns, torch.from_numpy(matrix), "among the validation rows")
     given, n = Record(tuple(conditions)) if conditions else None, len(parts[0][1])
@@ -86,11 +86,7 @@ def fit_table(data: Any, options: Options) -> FrameModel:
         draw = _drawing(file, frame, held, columns, options, n)
         problem = replace(problem, draw=lambda: batch(*draw()), supply=file.rows)
     elif len(training) > n:
-
-        def again() -> Batch:
-            return batch(*rows_at(np.sort(training[torch.randperm(len(training))[:n].numpy()]), n))
-
-        problem = replace(problem, draw=again, supply=len(training))
+        problem = replace(problem, draw=lambda: batch(*rows_at(training, numpy_generator())), supply=len(training))
     del parts
     model = FrameModel(tuple(schema), train(problem), "frame" if is_parquet(data) else container_of(data)).eval()
     with torch.no_grad():

@@ -16,7 +16,7 @@ from ..flow import Flow
 from ..layers import Coupling, Householder, Linear, Marginal, Permutation, Rotation
 from ..spaces import Real
 from ..stats import shares
-from ..training import LearningCurve, Rows, Settings, Task, current_run, now
+from ..training import LearningCurve, Rows, Settings, Task, current_run, now, whole_score
 from .problem import Problem
 from .table import quick_table
 
@@ -155,7 +155,7 @@ class _Lifted:
             min(512, max(64, distinct // 8)), learning_rate or 0, steps=2000, epoch=distinct, name="the flow"
         )
         if learning_rate:
-            task = _task(flow, _score, _rows(self.y, self.context, self.weights), self.training)
+            task = _task(flow, whole_score, _rows(self.y, self.context, self.weights), self.training)
             self.allowed.train(model, [task], settings, self._lifted_rows)
         if self.variational:
             flow.requires_grad_(bool(learning_rate))
@@ -181,10 +181,6 @@ def _rows(x: Tensor, context: Tensor | None, weights: Tensor) -> Rows:
 
 def _task(module: Density, score: Any, rows: Rows, training: int) -> Task:
     return Task(module, score, rows.subset(slice(training)), rows.subset(slice(training, None)))
-
-
-def _score(flow: Flow, parts: None, y: Tensor, context: Tensor | None = None) -> Tensor:
-    return flow.log_prob(y, context)[None]
 
 
 def _score_with_noise(bridge: Bridge, parts: None, x: Tensor, context: Tensor | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """What each column of a table is, and what a model will do with it."""
 
+import reprlib
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -172,7 +173,7 @@ def _labelled(info: ColumnInfo, present: pd.Series, reason: str) -> ColumnInfo:
             message = f"Column {info.name!r} has the labels {first!a} and {label!a}, which are kept apart."
             warnings.warn(f"{message} If they mean the same, correct the data.", SurflowWarning, stacklevel=2)
             break
-    shown = ", ".join(repr(label)[:30] for label in labels[:4]) + ", ..." * (len(labels) > 4)
+    shown = ", ".join(reprlib.repr(label) for label in labels[:4]) + ", ..." * (len(labels) > 4)
     evidence = f"{reason} {len(labels):,} labels: {shown}".strip()
     return replace(info, kind="categorical", labels=tuple(labels), evidence=evidence)
 

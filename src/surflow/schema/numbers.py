@@ -39,7 +39,7 @@ def describe_numbers(info: ColumnInfo, numbers: np.ndarray, declared: Column | N
         atoms = tuple(float(str(np.float32(atom))) for atom in atoms)
     info, is_atom = replace(info, atoms=atoms), _among(values, atoms)
     for value, count in zip(values[is_atom], counts[is_atom], strict=True):
-        evidence.append(f"{_share(count / counts.sum())} are exactly {value:.7g}, an atom.")
+        evidence.append(f"{_share(count / counts.sum())} are exactly {value:z.7g}, an atom.")
     if not is_atom.all():
         values, counts = values[~is_atom], counts[~is_atom]
     if column.period:

@@ -6,6 +6,17 @@ table's columns. Each part is judged on held-out rows, stops when it stalls, and
 
 from .loop import optimize
 from .run import LearningCurve, current_run, now, running, within
-from .tasks import Rows, Settings, Task
+from .tasks import Rows, Settings, Task, whole_score
 
-__all__ = ["LearningCurve", "Rows", "Settings", "Task", "current_run", "now", "optimize", "running", "within"]
+__all__ = [
+    "LearningCurve",
+    "Rows",
+    "Settings",
+    "Task",
+    "current_run",
+    "now",
+    "optimize",
+    "running",
+    "whole_score",
+    "within",
+]

@@ -37,9 +37,7 @@ def optimize(tasks: Sequence[Task], settings: Settings, refill: Refill | None = 
     if settings.name and trainer.steps:
         run.curves.append(LearningCurve._of(settings.name, "step", trainer.curve))
     elif settings.name and not run.interrupted:
-        message = f"The time limit passed before training began for {settings.name}, which has only its first fit."
-        hint = "If this was the first fit since installing, compiling the kernels took the time: run it again."
-        warnings.warn(f"{message} {hint}", SurflowWarning, stacklevel=2)
+        run.untrained.append(settings.name)
     return trainer.steps
 
 

@@ -48,6 +48,7 @@ class Run:
         self.start = self.written = time.monotonic()
         self.show: Callable[[float, float], None] = lambda done, gain: None
         self.curves: list[LearningCurve] = []
+        self.untrained: list[str] = []  # the parts that the time limit left no step for
         self.readings: list[float] = []
         self.trainings, self.has_model, self.interrupted = 0, False, False
 
@@ -116,6 +117,11 @@ def running(time_limit: float | None, progress: bool | None, checkpoint: Checkpo
         _current.reset(token)
     if run.interrupted:
         warnings.warn("Training was interrupted. The model is the best one so far.", SurflowWarning, stacklevel=4)
+    if run.untrained:
+        parts = run.untrained[0] if len(run.untrained) == 1 else f"{len(run.untrained)} parts of the model"
+        message = f"The time limit passed before training began for {parts}, so there is only a first fit."
+        hint = "If this was the first fit since installing, compiling the kernels took the time: run it again."
+        warnings.warn(f"{message} {hint}", SurflowWarning, stacklevel=4)
 
 
 @contextmanager

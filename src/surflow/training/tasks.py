@@ -41,6 +41,11 @@ class Task:
     share: float = 1.0
 
 
+def whole_score(density: Any, parts: None, *tensors: Tensor) -> Tensor:
+    """The score of a task whose only part is a density."""
+    return density.log_prob(*tensors)[None]
+
+
 @dataclass(frozen=True)
 class Settings:
     batch_size: int = 256
