@@ -20,21 +20,22 @@ def cut_short(monkeypatch, share):
 
 
 @pytest.fixture
-def briefly(monkeypatch):
+def briefly(monkeypatch, impatiently):
     """For tests of what must hold however well a model fits."""
     cut_short(monkeypatch, 0.01)
 
 
 @pytest.fixture
-def one_step(monkeypatch):
+def one_step(monkeypatch, impatiently):
     """For tests of an interface."""
     cut_short(monkeypatch, 1e-9)
 
 
 @pytest.fixture(autouse=True)
 def impatiently(monkeypatch):
-    """A test's own fits stop sooner once they stall. The shared models are fitted as by default."""
+    """A test's own fits stall sooner, and have fewer stages. The shared models are fitted as by default."""
     monkeypatch.setattr(loop, "PATIENCE", 3)
+    monkeypatch.setattr(loop, "STAGES", [(1, 0.8), (0.1, 1)])
 
 
 @pytest.fixture(autouse=True)

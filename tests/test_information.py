@@ -4,8 +4,14 @@ import pytest
 from scipy import stats
 
 import surflow as sf
+from surflow import information
 
 both_methods = pytest.mark.parametrize("method", ["auto", "rbig"])
+
+
+@pytest.fixture(autouse=True)
+def fewer_folds(monkeypatch):
+    monkeypatch.setattr(information, "FOLDS", 3)
 
 
 def correlated(rng, n=3000):
@@ -21,10 +27,10 @@ def assert_near(estimate, truth, bias=0.03):
 @both_methods
 def test_gaussian_closed_forms(method, rng):
     x, y = correlated(rng)
-    information = -np.log(0.6)
-    assert_near(sf.mutual_information(x, y, method=method), information)
-    assert_near(sf.total_correlation(np.c_[x, y], method=method), information)
-    assert_near(sf.entropy(np.c_[x, 3 * y], method=method), 2 * stats.norm.entropy() + np.log(3) - information)
+    shared = -np.log(0.6)
+    assert_near(sf.mutual_information(x, y, method=method), shared)
+    assert_near(sf.total_correlation(np.c_[x, y], method=method), shared)
+    assert_near(sf.entropy(np.c_[x, 3 * y], method=method), 2 * stats.norm.entropy() + np.log(3) - shared)
     assert_near(sf.kl_divergence(x, 1 + 2 * rng.normal(size=4000), method=method), np.log(2) + 2 / 8 - 0.5)
 
 

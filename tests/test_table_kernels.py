@@ -37,10 +37,11 @@ def test_narrow_cells_and_far_tails_match_exact_arithmetic(lower, width, dtype):
     mixture = torch.tensor([[0.5, -0.5], [1.0, -2.0], [0.0, -1.0]], dtype=dtype)
     edges = torch.tensor([lower, lower + width, width], dtype=dtype)
     found = cells.log_cell_mass(mixture[None, ..., None], edges[None, :, None, None]).item()
-    with mpmath.workdps(5000):
+    with mpmath.workdps(50):
         total = 0
         for logit, location, log_scale in mixture.T.tolist():
             a, b = ((mpmath.mpf(lower) + w - location) / mpmath.exp(log_scale) for w in (0, width))
+            a, b = (a, b) if a < 0 else (-b, -a)  # the mirror image, whose small CDF values keep their digits
             total += mpmath.exp(logit) * (mpmath.sigmoid(b) - mpmath.sigmoid(a))
         wanted = float(mpmath.log(total / (mpmath.exp(0.5) + mpmath.exp(-0.5))))
     assert found == pytest.approx(wanted, rel=1e-6, abs=1e-6)
