@@ -8,6 +8,7 @@ import torch
 import surflow as sf
 from surflow.cli import main
 from surflow.recipes import table
+from surflow.report import figures
 from surflow.training import loop
 
 collect_ignore = ["simulated_device.py", "on_device.py"]  # importing them would add a device to this process
@@ -36,6 +37,13 @@ def impatiently(monkeypatch):
     """A test's own fits stall sooner, and have fewer stages. The shared models are fitted as by default."""
     monkeypatch.setattr(loop, "PATIENCE", 3)
     monkeypatch.setattr(loop, "STAGES", [(1, 0.8), (0.1, 1)])
+
+
+@pytest.fixture
+def few_pictures(monkeypatch):
+    """Drawing takes most of a report's time."""
+    monkeypatch.setattr(figures, "MAX_MARGINALS", 2)
+    monkeypatch.setattr(figures, "MAX_PAIRS", 1)
 
 
 @pytest.fixture(autouse=True)

@@ -118,7 +118,7 @@ def test_users_text_stays_text(run, rng, briefly):
     assert json.loads(run("score odd.surflow new.csv --json").out)["notes"] == []
 
 
-def test_the_demo_finds_the_impossible_wind(run, monkeypatch):
+def test_the_demo_finds_the_impossible_wind(run, monkeypatch, few_pictures):
     monkeypatch.setattr(tour, "SECONDS", 4)
     printed = run("demo folder").out
     assert any("wind_speed" in line and "1048.36" in line for line in printed.splitlines())

@@ -196,11 +196,11 @@ def test_a_table_that_was_never_initialized_gives_its_cells_a_mass_of_one():
     assert flow.log_prob(flow.space.members()).exp().sum().item() == pytest.approx(1, abs=1e-5)
 
 
-def test_every_registered_class_has_an_example(model, rng):
+def test_every_registered_class_has_an_example(model, rng, one_step):
     # Models of fields keep their promises in test_fields.py and test_operators.py.
     # Models of tables keep their promises in test_table_probabilities.py and test_flow_methods.py.
     fitted = [model, sf.fit(rng.normal(size=30), method="rbig")]
-    fitted.append(sf.fit(rng.integers(3, size=(20, 4)), method="causal", time_limit=0.1))
+    fitted.append(sf.fit(rng.integers(3, size=(20, 4)), method="causal"))
     examples = [make(name, "untrained")[0] for name in EXAMPLES] + fitted
     examples += [[space, part()] for space, part in [*LAYERS.values(), *DENSITIES.values()]] + list(SPLITS.values())
     assert set().union(*(classes_in(describe(example)) for example in examples)) == {

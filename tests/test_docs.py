@@ -14,7 +14,7 @@ PAGES = [
 
 @pytest.mark.filterwarnings("ignore::surflow.SurflowWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_examples_run_with_shorter_fits(page, tmp_path, monkeypatch, weather, one_step):
+def test_the_examples_run_with_shorter_fits(page, tmp_path, monkeypatch, weather, one_step, few_pictures):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sf, "example_weather", lambda: weather[::25])

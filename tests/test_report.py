@@ -33,7 +33,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
-def test_a_report_passes_fresh_rows_and_names_the_fault_in_spoiled_ones(model, fresh_records):
+def test_a_report_passes_fresh_rows_and_names_the_fault_in_spoiled_ones(model, fresh_records, few_pictures):
     rows = fresh_records.head(600).copy()
     page = Page(model.report(rows))
     assert "No check found a fault" in page.text
@@ -89,7 +89,7 @@ def test_the_most_dependent_pair_need_not_be_correlated(rng):
     ("name", "shown"),
     [("images", "the least likely"), ("field", "the first map"), ("coarsened", "a reconstruction")],
 )
-def test_images_get_grids_and_fields_get_maps(name, shown, briefly):
+def test_images_get_grids_and_fields_get_maps(name, shown, briefly, few_pictures):
     folder = Path(__file__).parent / "fixtures/format-1"
     data = data_sets()[{"coarsened": "rain"}.get(name, name)]
     page = Page(sf.load(folder / f"{name}.surflow").report(data))
