@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
@@ -152,8 +151,6 @@ class Factorised(nn.Module):
         parts = list(
             zip(*(self._pieces(self.observed_part(x, place), place) for x, place, _ in batches), strict=True)
         )
-        # The optimiser would take seconds over this, all from the first part's share.
-        import_module("torch._dynamo")
         for done, pieces in enumerate(parts):
             share = within(deadline, 1 / (len(parts) - done))
             examples = [
