@@ -100,7 +100,9 @@ class GridNetwork(Conditioner):
         self.bias = nn.Parameter(start.reshape(-1, 1).clone())
 
     def forward(self, h: Tensor) -> Tensor:
-        h = self.first(h.T.to(self.weight.dtype).reshape(h.shape[1] // math.prod(self.grid), *self.grid, len(h)))
+        # A convolution's output takes its input's memory order, so this small copy spares the wide ones after it.
+        h = h.T.to(self.weight.dtype).contiguous()
+        h = self.first(h.view(len(h) // math.prod(self.grid), *self.grid, h.shape[1]))
         for block in self.blocks:
             h = h + block(h)
         return torch.addmm(self.bias, self.weight, h.relu().flatten(0, 2).T).unflatten(0, self.shape)
