@@ -22,7 +22,8 @@ from .table import quick_table
 
 NOISY_ROWS, MAX_COPIES = 50_000, 16  # discrete rows are repeated with fresh noise, up to both limits
 FINE_LATTICE = 800  # distinct values, from which on uniform noise does as well as any
-TRIAL_BLOCKS, PATIENCE, MIN_GAIN = 3, 5, 2e-3
+TRIAL_BLOCKS, MIN_GAIN = 3, 2e-3
+PATIENCE = 10  # blocks. ICA can return to the same directions several times before it finds new ones
 MAX_GROWN, MAX_TRAINED, COUPLINGS = 100, 8, 6  # blocks
 NOISE_STEPS = 600
 
