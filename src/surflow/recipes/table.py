@@ -17,9 +17,9 @@ def autoregressive(problem: Problem) -> Flow:
     """The exact table model. Few rows leave time for a choice of order and for several networks a column."""
     rows, columns = problem.training, problem.space.size
     if columns > MANY_COLUMNS:
-        # A narrow model learns most in a short time. A larger one pays if the time limit would outlast it.
+        # A small model learns most in a short time. If the limit would outlast it, depth pays more than width.
         if rows > MANY_ROWS and rows * columns / VALUES_A_SECOND < problem.deadline - now() < math.inf:
-            return _trained(problem, TableModel(hidden=64, components=16, members=2))
+            return _trained(problem, TableModel(hidden=32, depth=4, components=16, members=4))
         return _trained(problem, TableModel(hidden=32, components=16))
     if rows > MANY_ROWS:
         return _trained(problem, TableModel(hidden=64, components=32, outcome_members=3, waves=(3, 7)))
