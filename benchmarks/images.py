@@ -20,8 +20,9 @@ DIGITS = spaces.Lattice((1, 28, 28), cells=256)
 FULL_SIZE = Design(couplings=(6, 4), width=96, blocks=10, components=32, noise_couplings=4, attention=256)
 
 
-def bits(nats, size):
-    return f"{-nats.mean() / size / math.log(2):.3f} ± {nats.std() / len(nats) ** 0.5 / size / math.log(2):.3f}"
+def bits(nats, size, places=3):
+    cost = -nats / size / math.log(2)
+    return f"{cost.mean():.{places}f} ± {cost.std() / len(cost) ** 0.5:.{places}f}"
 
 
 def judge(name, model, stored, seconds, k):
@@ -58,8 +59,20 @@ def cifar_full(folder):
     print(flow.ledger(test, seed=0))
 
 
+def same_start(design):
+    """A flow with Flow++'s starting weights wherever it can have them. They matter as much as the noise does."""
+    torch.manual_seed(0)
+    start, flow = coupling_flow(DIGITS, None, FLOW_PLUS_PLUS).state_dict(), coupling_flow(DIGITS, None, design)
+    own = flow.state_dict()
+    flow.load_state_dict(
+        own | {key: start[key] for key in own if key in start and start[key].shape == own[key].shape}
+    )
+    torch.manual_seed(0)
+    return flow
+
+
 def ablations(folder):
-    """Each changes one choice of Flow++, and takes the same 1,000 steps from the same seed."""
+    """Each changes one choice of Flow++, and takes 1,000 steps from the same seed."""
     stored = np.load(folder / "images/mnist.npz")
     train, test = (torch.tensor(stored[name])[:, None] for name in ("train", "test"))
     changes = {
@@ -71,13 +84,12 @@ def ablations(folder):
     row("model", "bits/dim", "more than Flow++, paired", "the noise still costs")
     scores = {}
     for name, change in changes.items():
-        torch.manual_seed(0)
-        flow = coupling_flow(DIGITS, None, replace(FLOW_PLUS_PLUS, **change))
+        flow = same_start(replace(FLOW_PLUS_PLUS, **change))
         sf.train(flow, train, validation=0.005, steps=1000, batch_size=20, learning_rate=4e-3)
         with torch.no_grad():
             scores[name] = torch.cat([flow.log_prob(piece) for piece in test.split(100)])
         cost = flow.ledger(test[:100], seed=0).noise_cost / 784 / math.log(2)
-        row(name, bits(scores[name], 784), bits(scores[name] - scores["Flow++"], 784), f"{cost:.4f}")
+        row(name, bits(scores[name], 784), bits(scores[name] - scores["Flow++"], 784, 4), f"{cost:.4f}")
 
 
 def glow(width):
