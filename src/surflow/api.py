@@ -1,7 +1,7 @@
 """`fit`, `inspect` and `load`: they tell the kind of data, and hand it to that kind's folder.
 
 Tables go to `tables`, images and token sequences to `arrays`, and xarray objects to `fields`.
-Anything with a time goes to `series`.
+Anything with a time and no grid goes to `series`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -57,6 +57,8 @@ def fit(
     target: Name | None = None,
     time: Name | bool | None = None,
     series: Name | None = None,
+    grid: Iterable[str] | None = None,
+    mask: Data | str | None = None,
     given: Given = (),
     weights: Weights = None,
     validation: Validation = None,
@@ -102,6 +104,11 @@ def fit(
             and `simulate`. The times must lie on a regular grid, in which rows may be absent.
         series: with `time`, the column or dimension that tells several series apart, such as a
             station's name.
+        grid: the two dimensions of a field's maps, such as ("lat", "lon"). Each cell is then scored
+            given the cells before it and, with `time`, the map before. The model can fill holes,
+            find anomalies and draw whole maps.
+        mask: with `grid` or `operator`, true at the cells that can have values, such as the sea: a
+            DataArray, or a variable's name. By default they are those that any map has.
         given: columns to condition on. They are not scored. For images and sequences, a label for
             each.
         weights: a weight for each row, or the name of the column that holds them. A Series is
@@ -158,9 +165,13 @@ def fit(
     if checkpoint is not None and seed is None:
         raise SurflowError("A fit with a checkpoint needs a seed, to start in the same way again.")
     for_arrays = method in ("realnvp", "flow++", *SEQUENCE_METHODS)
-    has_time = time is not None and time is not False
-    if not has_time:
-        if series is not None:
+    if mask is not None and grid is None and operator is None:
+        raise SurflowError(
+            "mask goes with grid or operator. Otherwise use where(mask) on the data."
+        )
+    is_series = time is not None and time is not False and grid is None
+    if not is_series:
+        if series is not None and grid is None:
             raise SurflowError("A series needs its time. To condition on a column, use given.")
         require_table_for_codes(data, missing_values, trace, for_arrays)
     saved = None
@@ -185,10 +196,19 @@ def fit(
             target=target,
         )
         for_fields = not (absent(event_dims) and patch is None and operator is None)
-        if (options.rules or target is not None) and not has_time:
+        if (options.rules or target is not None) and not is_series:
             require_table(data, "rules and target", for_arrays)
         model: Model
-        if has_time:
+        if grid is not None:
+            if for_fields or series is not None or not is_field(data):
+                raise SurflowError(
+                    "grid needs an xarray object, and goes with no event_dims, patch, operator or "
+                    "series."
+                )
+            from surflow.fields.maps.fit import fit_maps  # it needs xarray, which is optional
+
+            model = fit_maps(data, options, grid, time, mask)
+        elif is_series:
             if for_fields:
                 raise SurflowError("event_dims, patch and operator are not for a time series.")
             model = fit_series(data, options, time, series)
@@ -288,3 +308,4 @@ def _import_classes(names: set[str]) -> None:
     if any(name.startswith("fields.") for name in names):
         import_module("surflow.fields.tabular")
         import_module("surflow.fields.inverse.model")
+        import_module("surflow.fields.maps.model")

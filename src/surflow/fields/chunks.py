@@ -13,7 +13,7 @@ from surflow.common.arguments import require_count
 from surflow.core.randomness import numpy_generator, seeded
 
 # Dask has a thread for each core, and the kernels use every core, so chunks take turns.
-_one_at_a_time = threading.Lock()
+one_at_a_time = threading.Lock()
 
 
 def map_rows(
@@ -91,7 +91,7 @@ class _ChunkFunction:
         result = np.empty((len(x), *self.result_shape))
         values_per_row = max(x[:1].size, math.prod(self.result_shape))
         batch_size = max(1, self.batch_values // values_per_row)
-        with _one_at_a_time, seeded(self._chunk_seed(x, row_numbers)):
+        with one_at_a_time, seeded(self._chunk_seed(x, row_numbers)):
             for start in range(0, len(x), batch_size):
                 batch = slice(start, start + batch_size)
                 result[batch] = self.function(x[batch]).reshape(-1, *self.result_shape)

@@ -115,7 +115,7 @@ class Grid:
             if variable in self.given:
                 if variable.west is not None:
                     array = wrapped(array, variable.west)
-                self._require_coords(array, self.tiled_dims)
+                self._require_coords(array, (*(window or ()), *self.tiled_dims))
             else:
                 self._require_dims(array, (*(window or ()), *self.tiled_dims))
             arrays.append(array)
@@ -276,6 +276,14 @@ class Grid:
         if self.single:
             return as_valid_cf(next(iter(arrays.values())))
         return as_valid_cf(xr.Dataset(arrays))
+
+    def score_variables(self) -> list[Variable]:
+        """Describe the normal scores, which have the modelled variables' names but no units."""
+        scores = []
+        for variable in self.variables:
+            attrs = (("units", "1"), ("long_name", f"Gaussian score of {variable.name}"))
+            scores.append(Variable(variable.name, attrs, variable.dims))
+        return scores
 
     # ---- The user's order and training's
 

@@ -78,12 +78,12 @@ def _dims_to_divide(
     if not pieces:
         raise SurflowError("The data is a single observation. Give fewer event_dims, or a patch.")
     for dim, count in pieces.items():
-        if count >= FEWEST_TIMES and _is_time(array[dim]):
+        if count >= FEWEST_TIMES and is_time(array[dim]):
             return [dim]
     return list(pieces)[-2:]
 
 
-def _is_time(coord: xr.DataArray) -> bool:
+def is_time(coord: xr.DataArray) -> bool:
     """Recognise a time by its type (dates of other calendars are objects), name or CF units."""
     return (
         coord.dtype.kind in "MO"

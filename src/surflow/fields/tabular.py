@@ -141,7 +141,7 @@ class Tabular(FieldModel):
     def gaussianize(self, data: Field, *, missing: bool = True, seed: int | None = None) -> Field:
         arrays = self._grid.select(data)
         function = partial(self._gaussianize_cells, missing=missing)
-        z = self._map_field(function, arrays, seed, self._score_variables())
+        z = self._map_field(function, arrays, seed, self._grid.score_variables())
         return self._grid.arrangement(data).restore(z)
 
     def _gaussianize_cells(self, x: np.ndarray, missing: bool) -> np.ndarray:
@@ -150,7 +150,7 @@ class Tabular(FieldModel):
 
     def degaussianize(self, z: Field, *, given: Field | None = None, missing: bool = True) -> Field:
         grid = self._grid
-        scores = grid.select(z, self._score_variables())
+        scores = grid.select(z, self._grid.score_variables())
         conditions = [
             align_like(array, scores[0], "what is given") for array in self._select_given(given)
         ]
@@ -167,14 +167,6 @@ class Tabular(FieldModel):
 
         values = self._map_cells(degaussianize, z)
         return np.where(np.isnan(self._modelled_part(z)), np.nan, values)
-
-    def _score_variables(self) -> list[Variable]:
-        """Describe the normal scores, which have the modelled variables' names but no units."""
-        scores = []
-        for variable in self._grid.variables:
-            attrs = (("units", "1"), ("long_name", f"Gaussian score of {variable.name}"))
-            scores.append(Variable(variable.name, attrs, variable.dims))
-        return scores
 
     # ---- Imputing and sampling
 

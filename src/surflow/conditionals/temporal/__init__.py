@@ -4,9 +4,8 @@ These work on a `Timeline`, which is a matrix of steps by columns, and know noth
 calendars. What all the answers share:
 
 - `timeline` holds the steps, and cuts them into pieces.
-- `features` turns one column's values into a few numbers each.
-- `climate` takes the season and each series' own level out of those, which leaves anomalies.
-- `networks` correct a Gaussian answer into a column's own `Conditional`.
+- `climate` takes the season and each series' own level out of the cells' features, which leaves
+  anomalies. The features, and the networks that give each `Conditional`, are in `correction`.
 
 Looking back only, which gives an exact likelihood and a sampler:
 

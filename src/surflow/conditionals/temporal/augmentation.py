@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from surflow.conditionals.column.outcomes import NUMERIC
+from surflow.conditionals.correction.features import SMOOTHING
 
 from .climate import Climate, Departures
-from .features import SMOOTHING
 from .memory import LONGEST_GAP
 from .timeline import Timeline
 

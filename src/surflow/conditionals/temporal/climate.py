@@ -16,11 +16,11 @@ from surflow.common.arguments import require_count
 from surflow.common.registry import register
 from surflow.conditionals.autoregressive.constants import DEFAULT_CONSTANTS, TableConstants
 from surflow.conditionals.column.coding import ON_AXIS, ON_MARGINAL, ColumnCoding
+from surflow.conditionals.correction.features import CellFeatures
 from surflow.conditionals.rules import RuleSet
 from surflow.core.modules import Float64Module, ModuleList
 from surflow.schema.columns import ColumnInfo
 
-from .features import CellFeatures
 from .timeline import Steps, Timeline
 
 # The steps' worth of evidence that a series is like the others: in level, and in each harmonic.

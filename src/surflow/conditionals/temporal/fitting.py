@@ -11,14 +11,14 @@ from torch import Tensor
 
 from surflow.conditionals.column.coding import VIEWS
 from surflow.conditionals.column.outcomes import NUMERIC
+from surflow.conditionals.correction.features import ROUNDNESS
+from surflow.conditionals.correction.networks import Examples
 from surflow.training import Settings, optimize, within
 
 from .augmentation import with_jitter, with_more_gaps
 from .climate import Climate, Departures, correlations
-from .features import ROUNDNESS
 from .likelihood import PAST, RESOLUTION, Likelihood
 from .memory import LONGEST_GAP, Memory
-from .networks import Examples
 
 TIMESCALES = (4, 16, 64, 256)
 LEAST_TIMESCALES = 16  # that the record must hold of an average, to learn what that tells

@@ -15,11 +15,11 @@ from surflow.conditionals.column.coding import ON_MARGINAL, VIEWS
 from surflow.conditionals.column.conditional import Conditional
 from surflow.conditionals.column.outcomes import NUMERIC
 from surflow.conditionals.column.predictive import Predictive
+from surflow.conditionals.correction.networks import CellNetworks, Start
 from surflow.core.modules import ModuleList
 
 from .climate import Climate
 from .likelihood import follows_trend
-from .networks import CellNetworks, Start
 from .region import Region
 from .smoother import Autoregression
 from .surroundings import Evidence, Surroundings, count_inputs

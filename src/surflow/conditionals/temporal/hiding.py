@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from surflow.conditionals.column.coding import ON_MARGINAL
+from surflow.conditionals.correction.features import CellFeatures
+from surflow.conditionals.correction.networks import Examples
 from surflow.core.randomness import numpy_generator
 from surflow.training import Rows, Settings, now, optimize, within
 
 from .climate import Climate, correlations
-from .features import CellFeatures
 from .fitting import Record
 from .gaps import MARGIN, Gaps, read_evidence
-from .networks import Examples
 from .region import Region
 from .smoother import ROUNDS
 from .surroundings import Evidence

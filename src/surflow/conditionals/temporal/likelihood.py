@@ -14,13 +14,13 @@ from surflow.conditionals.autoregressive.regression import MAX_PREDICTORS, Regre
 from surflow.conditionals.column.cdf import RESERVE_MASS, ConditionalCDF
 from surflow.conditionals.column.coding import VIEWS
 from surflow.conditionals.column.conditional import Conditional
+from surflow.conditionals.correction.features import ROUNDNESS
+from surflow.conditionals.correction.networks import CellNetworks, Start
 from surflow.conditionals.masked.joining import join_rows
 from surflow.core.modules import ModuleList
 
 from .climate import Climate
-from .features import ROUNDNESS
 from .memory import Memory
-from .networks import CellNetworks, Start
 from .timeline import Timeline
 
 # How much a head knows: the season and the given columns; also the row so far; also the past; and

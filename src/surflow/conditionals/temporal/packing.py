@@ -14,11 +14,11 @@ from surflow.conditionals.column.cdf import ConditionalCDF
 from surflow.conditionals.column.coding import LATEST, SOONEST, WITH_TREND
 from surflow.conditionals.column.conditional import Conditional
 from surflow.conditionals.column.predictive import has_numbers
+from surflow.conditionals.correction.features import UNITS, CellFeatures
 from surflow.kernels import paths
 from surflow.schema.rules.check import as_numbers
 
 from .climate import Climate, as_array
-from .features import UNITS, CellFeatures
 from .likelihood import PAST, Head, Likelihood, follows_trend
 from .memory import USUAL_SIZE
 

@@ -14,10 +14,10 @@ from functools import cached_property
 import numpy as np
 
 from surflow.conditionals.column.coding import ON_MARGINAL, VIEWS
+from surflow.conditionals.correction.features import FURTHEST, ROUNDNESS
 from surflow.kernels.averages import moving_average
 
 from .climate import Climate, Departures
-from .features import FURTHEST, ROUNDNESS
 from .smoother import Autoregression
 from .timeline import Steps, steps_since
 

@@ -1,4 +1,4 @@
-"""What one cell tells its neighbours in time: a few numbers that depend on its value alone.
+"""What one cell tells its neighbours: a few numbers that depend on its value alone.
 
 In order, they are:
 

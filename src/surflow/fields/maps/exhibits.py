@@ -1,0 +1,2 @@
+def collect_exhibits(*a):
+    pass
