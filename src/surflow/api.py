@@ -213,7 +213,7 @@ def fit(
                 raise SurflowError("event_dims, patch and operator are not for a time series.")
             model = fit_series(data, options, time, series)
         elif is_field(data):
-            model = _fit_field(data, options, event_dims, patch, operator, observed, prior)
+            model = _fit_field(data, options, event_dims, patch, operator, observed, prior, mask)
         elif for_fields:
             raise SurflowError(
                 "event_dims, patch and operator need an xarray object, whose dimensions have names."
@@ -235,6 +235,7 @@ def _fit_field(
     operator: Operator | Sequence[Operator] | None,
     observed: bool,
     prior: Model | None,
+    mask: object,
 ) -> Model:
     # These need xarray, which is optional.
     from surflow.fields.fit import fit_field
@@ -245,8 +246,12 @@ def _fit_field(
         return fit_field(data, options, event_dims, patch)
     chain = Chain(operator if isinstance(operator, Sequence) else [operator])
     if observed:
+        if mask is not None:
+            raise SurflowError(
+                "A mask is of the fine cells, so give it to reconstruct or the prior."
+            )
         return fit_observations(data, options, event_dims, patch, chain, prior)
-    return fit_operator(data, options, event_dims, patch, chain)
+    return fit_operator(data, options, event_dims, patch, chain, mask)
 
 
 def inspect(

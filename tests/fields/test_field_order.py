@@ -240,7 +240,7 @@ def test_rain_just_below_zero_is_counted_and_the_remedy_works():
         sf.fit(rain, operator=Coarsen(2))
     model = sf.fit(rain.clip(min=0), operator=Coarsen(2))
     assert model.reconstruct(model.observe(rain.clip(min=0)), n=2).min() == 0
-    assert "3 values below 0" in model.ledger(rain).notes[0]
+    assert "Past the bound of 0: 3 values" in model.ledger(rain).notes[0]
 
 
 @pytest.mark.parametrize("observed", [False, True])

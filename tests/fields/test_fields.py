@@ -229,7 +229,6 @@ def test_the_commands_read_and_write_netcdf(surflow):
     surflow("observe op.surflow ocean.nc -o coarse.nc")
     surflow("reconstruct op.surflow coarse.nc -n 3 -o fine.nc")
     fine, coarse = (xr.load_dataset(path)["sst"] for path in ("fine.nc", "coarse.nc"))
-    np.testing.assert_allclose(
-        fine.coarsen(lat=2, lon=2).reduce(np.mean), coarse.expand_dims(sample=3), atol=1e-9
-    )
+    means = fine.coarsen(lat=2, lon=2).mean()  # at a coast, of the sea cells
+    np.testing.assert_allclose(means, coarse.expand_dims(sample=3), atol=1e-9)
     assert "Cannot read the operator" in surflow("fit ocean.nc -o x --operator blur:2", 2).err

@@ -18,6 +18,7 @@ from .options import (
     Draws,
     Json,
     Labels,
+    Mask,
     Members,
     ModelFile,
     Output,
@@ -208,6 +209,7 @@ def impute(
     data: Data,
     output: Output,
     k: Proposals = 64,
+    mask: Mask = None,
     seed: Seed = 0,
     device: Device = "cpu",
     *,
@@ -219,11 +221,13 @@ def impute(
     from surflow.series.model import SeriesModel
 
     from .inputs import Input, open_model, read_field, reads_as_table
+    from .maps import read_mask
     from .outputs import refuse_overwriting, writing
     from .rows import write_completed, write_imputed
 
     fitted = open_model(model, device)
     source = Input([fitted], data, reading)
+    domain = read_mask(mask, data)
     if reads_as_table(fitted, data):
         refuse_overwriting(output, model, data)
         if isinstance(fitted, SeriesModel):
@@ -233,7 +237,8 @@ def impute(
         return
     is_series = isinstance(fitted, SeriesModel)  # in a NetCDF file, as the result is then too
     with writing(output, model, data, like=fitted, as_field=is_series) as write:
-        write(fitted.impute(read_field(data) if is_series else source.whole().data, k=k, seed=seed))
+        field = read_field(data) if is_series else source.whole().data
+        write(fitted.impute(field, k=k, mask=domain, seed=seed))
 
 
 def observe(
@@ -241,17 +246,19 @@ def observe(
     data: Data,
     output: Output,
     variable: Variable = None,
+    mask: Mask = None,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
     """Apply the model's operator to a fine field."""
     from .inputs import Input, open_model
+    from .maps import read_mask
     from .outputs import writing
 
     fitted = open_model(model, device)
     source = Input([fitted], data, Reading(), variable)
     with writing(output, model, data, like=fitted) as write:
-        write(fitted.observe(source.whole().data, seed=seed))
+        write(fitted.observe(source.whole().data, mask=read_mask(mask, data), seed=seed))
 
 
 def reconstruct(
@@ -260,14 +267,16 @@ def reconstruct(
     output: Output,
     n: Members = 20,
     variable: Variable = None,
+    mask: Mask = None,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
     """Draw fine fields that reproduce the observations."""
     from .inputs import Input, open_model
+    from .maps import read_mask
     from .outputs import writing
 
     fitted = open_model(model, device)
     source = Input([fitted], data, Reading(), variable)
     with writing(output, model, data, like=fitted) as write:
-        write(fitted.reconstruct(source.whole().data, n=n, seed=seed))
+        write(fitted.reconstruct(source.whole().data, n=n, mask=read_mask(mask, data), seed=seed))

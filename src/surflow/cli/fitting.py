@@ -10,7 +10,7 @@ from surflow.common.files import require_writable
 from surflow.io.options import Reading
 
 from .console import show, show_json, tell
-from .options import Columns, Data, Device, Ignore, Json, Seed, Variables, reads_tables
+from .options import Columns, Data, Device, Ignore, Json, Mask, Seed, Variables, reads_tables
 from .parsing import parse_declarations, parse_operator, parse_validation
 
 # What `inspect --json` gives of each column.
@@ -81,11 +81,16 @@ def fit(
         str | None, Option(metavar="NAME", help="Spend the whole fit on predicting this column.")
     ] = None,
     time: Annotated[
-        str | None, Option(metavar="NAME", help="The column of times, for a time series.")
+        str | None, Option(metavar="NAME", help="The times, for a time series or maps.")
     ] = None,
     series: Annotated[
         str | None, Option(metavar="NAME", help="The column that tells several series apart.")
     ] = None,
+    grid: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Twice, for the dimensions of a field's maps: lat and lon."),
+    ] = None,
+    mask: Mask = None,
     rules: Annotated[
         list[str] | None,
         Option(
@@ -156,6 +161,7 @@ def fit(
     from surflow.training import distributed
 
     from .inputs import open_model
+    from .maps import read_mask
     from .outputs import refuse_overwriting
     from .training_data import detection_limits, missing_codes, read_training_data
 
@@ -172,14 +178,19 @@ def fit(
         rows, conditions = read_training_data(
             data, reading, declared, texts, variables or (), given or (), method
         )
+        left_out = list(ignore or ())
+        if mask in getattr(rows, "data_vars", ()):
+            left_out.append(str(mask))
         model = fit_model(
             rows,
             columns=declared,
-            ignore=ignore or (),
+            ignore=left_out,
             given=conditions,
             target=target,
             time=time,
             series=series,
+            grid=grid or None,
+            mask=read_mask(mask, data),
             rules=rules or (),
             find_rules=not no_find_rules,
             weights=weights,

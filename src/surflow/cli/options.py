@@ -82,6 +82,13 @@ Proposals = Annotated[
         help="Proposals for each row with gaps.",
     ),
 ]
+Mask = Annotated[
+    str | None,
+    Option(
+        metavar="NAME|FILE",
+        help="1 where a field can have values, such as the sea: a variable, FILE or FILE:VARIABLE.",
+    ),
+]
 Members = Annotated[
     int,
     Option(

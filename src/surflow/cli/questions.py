@@ -59,15 +59,27 @@ def anomalies(
     *,
     reading: Reading,
 ) -> None:
-    """Find the strangest rows, and in each the cell that is most likely to be wrong."""
+    """Find the strangest rows, and in each the cell that is most likely to be wrong. In maps,
+    find the strangest cells.
+    """
     from .findings import show_strangest, write_anomalies
-    from .inputs import Input, open_model, reads_as_table
-    from .outputs import refuse_overwriting
+    from .inputs import Input, is_field_model, open_model, reads_as_table
+    from .maps import show_strangest_cells
+    from .outputs import refuse_overwriting, writing
 
     fitted = open_model(model, device)
+    if is_field_model(fitted):
+        found = fitted.anomalies(Input([fitted], data, reading).whole().data)
+        if output is None:
+            show_strangest_cells(found)
+            return
+        with writing(output, model, data, like=fitted) as write:
+            write(found)
+        return
     if not reads_as_table(fitted, data):
         raise SurflowError(
-            "anomalies takes a model of a table, and a CSV, TSV, xlsx, Parquet or .npy file."
+            "anomalies takes a model of a table, and a CSV, TSV, xlsx, Parquet or .npy file, or a "
+            "model of maps and a field."
         )
     if output is None:
         show_strangest(fitted, Input([fitted], data, reading).table())

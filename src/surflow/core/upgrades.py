@@ -79,6 +79,7 @@ _INVERSE_CONSTANTS_1: Json = {
         "profile_components": 4,
         "profile_coupling_hidden": [64],
         "profile_affine_hidden": [32],
+        "kriged": False,
     },
 }
 

@@ -1,4 +1,4 @@
-"""The domain of a field: the cells that can have values, such as the sea. The rest is not missing."""
+"""The domain of a field: the cells that can have values, such as the sea. Land is no gap."""
 
 from collections.abc import Collection, Hashable, Sequence
 
@@ -45,12 +45,12 @@ def read_mask(
     inside = mask.fillna(0).astype(bool).compute()
     for dim in inside.dims:
         if dim in fixed or dim not in like.dims:
-            if (inside.any(dim) != inside.all(dim)).any():
+            if (inside.any([dim]) != inside.all([dim])).any():
                 raise SurflowError(
                     f"The mask changes along {dim!r}, and a domain must stay the same. Use "
                     f"mask.any({dim!r}), and make the cells that it then adds NaN in the data."
                 )
-            inside = inside.any(dim)
+            inside = inside.any([dim])
     inside = align_like(inside, like, "the mask")
     if not inside.any():
         raise SurflowError("The mask is false everywhere. It must be true within the domain.")

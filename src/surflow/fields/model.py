@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -22,6 +22,19 @@ from .grid import Grid
 
 if TYPE_CHECKING:
     from surflow.report.page import Report
+
+
+class Placement(NamedTuple):
+    """Where some data lies.
+
+    Attributes:
+        on_training_grid: whether it is known to lie there.
+        domain: of the shape of a fine field, true where it can have values. With None it is
+            training's, or on another grid every cell.
+    """
+
+    on_training_grid: bool
+    domain: np.ndarray | None = None
 
 
 class FieldModel(Model[Field]):
@@ -48,8 +61,8 @@ class FieldModel(Model[Field]):
     def log_prob(self, data: Field, *, k: int = 1, seed: int | None = None) -> xr.DataArray:
         require_count("k", k, 1)
 
-        def score(x: np.ndarray, on_training_grid: bool) -> np.ndarray:
-            return self._row_scores(x, on_training_grid, k)
+        def score(x: np.ndarray, placement: Placement) -> np.ndarray:
+            return self._row_scores(x, placement, k)
 
         return as_valid_cf(self._per_observation(score, data, seed))
 
@@ -60,9 +73,9 @@ class FieldModel(Model[Field]):
 
     def ledger(self, data: Field, *, k: int = 1, seed: int | None = None) -> Ledger:
         require_count("k", k, 1)
-        arrays, on_training_grid = self._select(data)
+        arrays, placement = self._select(data)
         with seeded(seed):
-            parts = [self._row_ledger(x, on_training_grid, k) for x in self._grid.batches(arrays)]
+            parts = [self._row_ledger(x, placement, k) for x in self._grid.batches(arrays)]
         ledgers = [part for part in parts if part]
         if not ledgers:
             raise SurflowError("No observation in the data has values to score.")
@@ -84,26 +97,26 @@ class FieldModel(Model[Field]):
 
     # ---- What a subclass supplies
 
-    def _row_scores(self, x: np.ndarray, on_training_grid: bool, k: int, /) -> np.ndarray:
+    def _row_scores(self, x: np.ndarray, placement: Placement, k: int, /) -> np.ndarray:
         """Score each observation in the rows x with k importance samples: (observations,)."""
         raise NotImplementedError
 
-    def _row_terms(self, x: np.ndarray, on_training_grid: bool, /) -> np.ndarray:
+    def _row_terms(self, x: np.ndarray, placement: Placement, /) -> np.ndarray:
         """Divide each observation's score into its terms: (observations, terms)."""
         raise NotImplementedError
 
-    def _row_ledger(self, x: np.ndarray, on_training_grid: bool, k: int, /) -> Ledger | None:
+    def _row_ledger(self, x: np.ndarray, placement: Placement, k: int, /) -> Ledger | None:
         """Make the ledger of the observations in the rows x, or None if none has values."""
         raise NotImplementedError
 
-    def _select(self, data: Field) -> tuple[list[xr.DataArray], bool]:
+    def _select(self, data: Field) -> tuple[list[xr.DataArray], Placement]:
         """Pick the variables out of the data, as `Grid.select` does.
 
         Returns:
-            The arrays, and whether they are known to lie on the training grid. Only a model that
-            has learnt something of each place needs to find that out.
+            The arrays, and where they lie. Only a model that has learnt something of each place
+            needs to find that out.
         """
-        return self._grid.select(data), False
+        return self._grid.select(data), Placement(on_training_grid=False)
 
     @property
     def _block_sides(self) -> dict[str, int]:
@@ -120,7 +133,7 @@ class FieldModel(Model[Field]):
 
     def _per_observation(
         self,
-        function: Callable[[np.ndarray, bool], np.ndarray],
+        function: Callable[[np.ndarray, Placement], np.ndarray],
         data: Field,
         seed: int | None,
         **sizes: int,
@@ -131,10 +144,10 @@ class FieldModel(Model[Field]):
             sizes: the lengths of any dimensions that the result has for one observation.
         """
         grid = self._grid
-        arrays, on_training_grid = self._select(data)
+        arrays, placement = self._select(data)
         first = arrays[0]
         tiles = {dim: first.sizes[dim] // side for dim, side in grid.tile_sides.items()}
-        scores = grid.apply(lambda x: function(x, on_training_grid), arrays, tiles | sizes, seed)
+        scores = grid.apply(lambda x: function(x, placement), arrays, tiles | sizes, seed)
         scores = scores.assign_coords(grid.event_coords(first, grid.tile_sides))
         scores = scores.rename("log_likelihood")
         scores = scores.assign_attrs(units="1", long_name="log-likelihood in nats")

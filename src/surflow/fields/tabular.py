@@ -4,8 +4,9 @@ Below, x is always a batch of rows from the grid, of shape (rows, variables, *ev
 what the inner model takes: a DataFrame or an array of images.
 """
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -20,7 +21,7 @@ from surflow.common.errors import SurflowError, SurflowWarning
 from surflow.common.registry import register
 from surflow.common.types import Field, Table
 from surflow.core.ledger import Ledger
-from surflow.model.base import NO_KNOWN
+from surflow.model.base import NO_KNOWN, NO_MASK
 from surflow.model.flow_model import FlowModel
 from surflow.report import Exhibits
 from surflow.schema.columns import ColumnInfo
@@ -30,9 +31,11 @@ from surflow.tables.model import FrameModel
 from .cf.units import measures_nothing
 from .exhibits import as_maps, describe_place, first_map, take_rows
 from .grid import Grid
-from .model import FieldModel
+from .model import FieldModel, Placement
 from .rows import as_frame, as_images, as_observations, column_names, has_values
 from .variable import Variable
+
+FEWEST_MAPS = 10  # in which a cell that is always missing is taken for land
 
 InnerRows: TypeAlias = pd.DataFrame | np.ndarray
 
@@ -126,13 +129,13 @@ class Tabular(FieldModel):
 
     # ---- Scoring
 
-    def _row_scores(self, x: np.ndarray, on_training_grid: bool, k: int) -> np.ndarray:
+    def _row_scores(self, x: np.ndarray, placement: Placement, k: int) -> np.ndarray:
         return self._map_present(partial(self._inner.log_prob, k=k), x)
 
-    def _row_terms(self, x: np.ndarray, on_training_grid: bool) -> np.ndarray:
+    def _row_terms(self, x: np.ndarray, placement: Placement) -> np.ndarray:
         return self._map_present(self._inner.terms, x, (len(self._term_names),))
 
-    def _row_ledger(self, x: np.ndarray, on_training_grid: bool, k: int) -> Ledger | None:
+    def _row_ledger(self, x: np.ndarray, placement: Placement, k: int) -> Ledger | None:
         rows = self._present_rows(x)
         return None if rows is None else self._inner.ledger(rows, k=k)
 
@@ -171,18 +174,51 @@ class Tabular(FieldModel):
     # ---- Imputing and sampling
 
     def impute(
-        self, data: Field, *, n: int | None = None, k: int = 64, seed: int | None = None
+        self,
+        data: Field,
+        *,
+        n: int | None = None,
+        k: int = 64,
+        mask: object = None,
+        seed: int | None = None,
     ) -> Field | list[Field]:
+        if mask is not None:
+            raise SurflowError(NO_MASK)
         count = 1 if n is None else n
         require_count("n", count, 1)
         arrays = self._grid.select(data)
         arrangement = self._grid.arrangement(data)
+        self._warn_of_holes(arrays[0])
         copies: list[Field] = []
         for number in range(count):
             own_seed = None if seed is None else seed + number
             field = self._map_field(partial(self._impute_cells, k=k), arrays, own_seed)
-            copies.append(arrangement.restore(field))
+            copies.append(arrangement.restore(self._without_land(field, arrays)))
         return copies[0] if n is None else copies
+
+    def _repeats(self, array: xr.DataArray) -> list[Hashable]:
+        """For patches, the dimensions that count maps, if enough tell land from holes."""
+        dims = [dim for dim in array.dims if dim not in self._grid.dims]
+        maps = math.prod(array.sizes[dim] for dim in dims)
+        return dims if self._grid.patch and maps >= FEWEST_MAPS else []
+
+    def _without_land(self, field: Field, arrays: list[xr.DataArray]) -> Field:
+        """Put NaN back at the cells that none of the maps has."""
+        dims = self._repeats(arrays[0])
+        if not dims:
+            return field
+        sea = {one.name: one.notnull().any(dims).variable for one in arrays}
+        if isinstance(field, xr.DataArray):
+            return field.copy(data=field.where(sea[field.name]).data)
+        return field.copy(data={name: one.where(sea[name]).data for name, one in field.items()})
+
+    def _warn_of_holes(self, array: xr.DataArray) -> None:
+        if self._grid.patch and not self._repeats(array):
+            message = (
+                "Patches are filled one by one, and in so few maps land is filled too. To fill "
+                "maps without seams, fit them with grid= and mask=."
+            )
+            warnings.warn(message, SurflowWarning, stacklevel=3)
 
     def _impute_cells(self, x: np.ndarray, k: int) -> np.ndarray:
         drawn = self._map_cells(partial(self._inner.impute, k=k), x)

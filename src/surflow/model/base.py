@@ -27,6 +27,7 @@ DataT = TypeVar("DataT")
 
 WORST_ROWS = 10  # how many of the least likely rows a report lists
 NO_KNOWN = "Only a model of a table can sample given known cells."
+NO_MASK = "Only a model of maps takes a mask. Fit one, as in fit(field, grid=('lat', 'lon'))."
 NO_TIME = "This model knows no time. Fit it with one, as in fit(frame, time='date')."
 NO_OPERATOR = "This model has no operator. Fit a field with one, such as operators.Coarsen(4)."
 
@@ -43,7 +44,7 @@ class Model(nn.Module, Generic[DataT]):
     A model of images or sequences takes an array of them. If it was fitted with labels, every
     method takes those as `given`. A model of a field takes and returns xarray objects, lazily if
     Dask holds them. Below, a row is one observation: a table's row, an image, a sequence, or a
-    field's grid point, patch or map.
+    field's cell, profile, patch or map.
 
     Attributes:
         schema: the description of the training data's columns or channels.
@@ -64,6 +65,7 @@ class Model(nn.Module, Generic[DataT]):
     validation_ledger: Ledger | None = None
     learning_curves: tuple[LearningCurve, ...] = ()
     _interrupted = False  # whether Ctrl-C ended the fit
+    _fewest_rows = 2  # that a report takes
     _modelled: tuple[ColumnInfo, ...]  # the columns that are scored
     _given: tuple[ColumnInfo, ...]  # the columns that the scores are conditional on
 
@@ -179,7 +181,13 @@ class Model(nn.Module, Generic[DataT]):
         raise SurflowError("This model does not gaussianize.")
 
     def impute(
-        self, data: DataT, *, n: int | None = None, k: int = 64, seed: int | None = None
+        self,
+        data: DataT,
+        *,
+        n: int | None = None,
+        k: int = 64,
+        mask: object = None,
+        seed: int | None = None,
     ) -> DataT | list[DataT]:
         """Fill the missing values of the modelled columns with draws, given each row's other cells.
 
@@ -190,11 +198,14 @@ class Model(nn.Module, Generic[DataT]):
         1 / Σᵢ wᵢ², in `attrs["effective_sample_size"]`. Direct draws have equal weights, and so k.
 
         In a time series each draw is a path, and the result also has the rows that were absent.
+        In maps that were fitted with a `grid`, the holes are drawn from coarse to fine, given the
+        cells around them and the maps before and after. Land stays NaN.
 
         Args:
             data: a table with missing values, with any given columns.
             n: the number of completed copies, for multiple imputation.
             k: the most proposals for each row.
+            mask: for maps, the domain to fill, as in `fit`. By default it is training's.
             seed: makes the draws repeatable.
 
         Returns:
@@ -205,7 +216,7 @@ class Model(nn.Module, Generic[DataT]):
             Perspective.
             <https://www.jstor.org/stable/2684170>
         """
-        raise SurflowError("Only a model of a table or a time series can impute.")
+        raise SurflowError("Only a model of a table, a time series or maps with a grid can impute.")
 
     def predict(self, rows: DataT, target: Name | None = None) -> Prediction:
         """Give the distribution of one column for each row, given the row's other known cells.
@@ -238,8 +249,13 @@ class Model(nn.Module, Generic[DataT]):
             `score`, which is -log p; `p_value`; the `column` to blame; its `value`; and `low` and
             `high`, which enclose 99% of what the other cells let one expect. Labels that are texts
             have no range. In a time series, `fault` is "spike", "stuck" or "shift".
+
+            For maps, a Dataset with a map of each but `column`, and for several variables a
+            dimension "variable". Its `fault` is a CF flag: spike, blob, patch, row or column.
         """
-        raise SurflowError("Only a model of a table can look for anomalies.")
+        raise SurflowError(
+            "Only a model of a table, a time series or maps with a grid can look for anomalies."
+        )
 
     def forecast(
         self,
@@ -292,21 +308,26 @@ class Model(nn.Module, Generic[DataT]):
         """
         raise SurflowError(NO_TIME)
 
-    def observe(self, fine: Field, *, seed: int | None = None) -> Field:
+    def observe(self, fine: Field, *, mask: object = None, seed: int | None = None) -> Field:
         """Apply the model's operator to a fine field, with its noise and rounding.
 
         Args:
             fine: a field like the fine training data.
+            mask: true at the fine cells that can have values. A block at a coast is the mean of
+                those. By default they are training's, or in another region those that any map has.
             seed: makes the noise repeatable.
         """
         raise SurflowError(NO_OPERATOR)
 
-    def reconstruct(self, observed: Field, *, n: int = 20, seed: int | None = None) -> Field:
+    def reconstruct(
+        self, observed: Field, *, n: int = 20, mask: object = None, seed: int | None = None
+    ) -> Field:
         """Draw fine fields from p(fine given observed). Each reproduces the observation.
 
         Args:
             observed: a field like the operator's output.
             n: the number of fine fields for each observation.
+            mask: true at the fine cells that can have values. By default they are training's.
             seed: makes the draws repeatable.
 
         Returns:
@@ -344,7 +365,7 @@ class Model(nn.Module, Generic[DataT]):
             if hasattr(log_prob, "compute"):  # Dask would otherwise score again at each use
                 log_prob = log_prob.compute()
             scores = np.asarray(log_prob).ravel()
-            typical = _random_finite_rows(scores, self._rows_shown)
+            typical = _random_finite_rows(scores, self._fewest_rows, self._rows_shown)
             worst = np.argsort(scores)[: min(WORST_ROWS, ledger.rows)]
             exhibits = self._exhibits(data, given, log_prob, typical, worst)
             usual = self.validation_ledger if exhibits.like_validation else None
@@ -416,12 +437,13 @@ class Model(nn.Module, Generic[DataT]):
         return torch.from_numpy(array).to(next(self.buffers()).device)
 
 
-def _random_finite_rows(scores: np.ndarray, most: int) -> np.ndarray:
+def _random_finite_rows(scores: np.ndarray, fewest: int, most: int) -> np.ndarray:
     """Choose at most so many of the rows with a finite score, and give their sorted positions."""
     finite = np.flatnonzero(np.isfinite(scores))
-    if len(finite) < 2:
+    if len(finite) < fewest:
+        needed = "a row" if fewest == 1 else "two rows"
         raise SurflowError(
-            f"A report needs two rows with a finite score, and there are {len(finite)}."
+            f"A report needs {needed} with a finite score, and there are {len(finite)}."
         )
     chosen = random_permutation(len(finite))[:most].numpy()
     return np.sort(finite[chosen])

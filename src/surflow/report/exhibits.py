@@ -63,6 +63,43 @@ class Band(NamedTuple):
     log: str = ""  # the axis that is logarithmic, if any
 
 
+class Errors(NamedTuple):
+    """Those of an ensemble, in the variable's units."""
+
+    crps: float
+    rmse: float  # of its mean
+
+
+class Verification(NamedTuple):
+    """How an ensemble of maps did against the truth.
+
+    Attributes:
+        name, units: the variable's.
+        task: what was predicted from what, in a sentence or two.
+        cells: how many were judged.
+        errors: the model's, and then those of plain methods, by name.
+        spreads, errors_by_spread: root mean squares, for cells in bins of rising spread.
+        ranks: the share of the cells in which the truth has each rank among the members.
+        wavelengths, spectra: in cells, and the power at each, by what it is of.
+    """
+
+    name: str
+    units: str
+    task: str
+    cells: int
+    errors: dict[str, Errors]
+    spreads: np.ndarray
+    errors_by_spread: np.ndarray
+    ranks: np.ndarray
+    wavelengths: np.ndarray
+    spectra: dict[str, np.ndarray]
+
+    @property
+    def coverage(self) -> float:
+        """The share of the cells within the members' range."""
+        return float(self.ranks[1:-1].sum())
+
+
 class Breach(NamedTuple):
     """One way in which samples leave what is possible."""
 
@@ -97,6 +134,7 @@ class Exhibits:
         images: sets of images, by their titles.
         texts: sets of texts, by their titles.
         maps: fields to draw.
+        verifications: for each of some variables, how well its maps were filled or downscaled.
         bands: for some columns of a time series, the record beside simulations.
         remarks: sentences for the page, by their section: "samples", "time", "calibration",
             "two-sample" or "unlikely".
@@ -115,6 +153,7 @@ class Exhibits:
     images: dict[str, np.ndarray] = field(default_factory=dict)
     texts: dict[str, list[str]] = field(default_factory=dict)
     maps: list[Map] = field(default_factory=list)
+    verifications: list[Verification] = field(default_factory=list)
     bands: dict[str, list[Band]] = field(default_factory=dict)
     remarks: dict[str, str] = field(default_factory=dict)
     like_validation: bool = True

@@ -22,6 +22,7 @@ from surflow.schema.columns import Name
 from surflow.training import LearningCurve
 
 from .exhibits import Band, Exhibits, Map
+from .verification import draw_ranks, draw_spectra, draw_spread
 
 MAX_MARGINALS = 24
 MAX_PAIRS = 4
@@ -67,6 +68,14 @@ def draw_pictures(
         _render(partial(_draw_map, field, exhibits.maps), field.title, (3.6, 2.9))
         for field in exhibits.maps
     ]
+    for found in exhibits.verifications:
+        drawings = {"Spread against error": draw_spread, "Rank histogram": draw_ranks}
+        if found.spectra:
+            drawings["Power spectrum"] = draw_spectra
+        pictures[f"verification {found.name}"] = [
+            _render(partial(draw, found), f"{title}: {found.name}", (3.2, 2.5))
+            for title, draw in drawings.items()
+        ]
     for name, bands in exhibits.bands.items():
         pictures[f"time {name}"] = [
             _render(partial(_draw_band, band), f"{band.title}: {name}", (3.2, 2.3))
@@ -155,7 +164,7 @@ def _draw_map(field: Map, all_maps: Sequence[Map], ax: Axes) -> None:
     values = np.concatenate(on_scale)
     finite = values[np.isfinite(values)]
     low, high = np.quantile(finite, [0.005, 0.995]) if len(finite) else (0, 1)
-    colours = matplotlib.colormaps["magma" if field.scale == "nats" else "viridis"]
+    colours = matplotlib.colormaps["magma" if field.scale in ("nats", "−log p") else "viridis"]
     height, width = field.values.shape
     square_cells = 1 / 4 < height / width < 4
     image = ax.imshow(

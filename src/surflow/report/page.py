@@ -25,6 +25,7 @@ from .checks import (
 from .exhibits import Exhibits, format_p_value
 from .figures import draw_pictures
 from .two_sample import MIN_ROWS, tell_apart
+from .verification import check_verification
 
 
 class Report(str):
@@ -78,7 +79,10 @@ def render_report(
         if exhibits.real is None or test.p_value > SIGNIFICANCE:  # no columns, or no difference
             telling = []
 
-    checks = check_ledger(ledger, validation, scores)
+    checks = []
+    for found in exhibits.verifications:
+        checks += check_verification(found, named=len(exhibits.verifications) > 1)
+    checks += check_ledger(ledger, validation, scores)
     if exhibits.z is not None:
         checks += check_normal_scores(exhibits.z)
     if test is not None:

@@ -22,7 +22,7 @@ from surflow.conditionals.temporal.gaps import Gaps
 from surflow.conditionals.temporal.likelihood import Likelihood
 from surflow.core.ledger import Ledger
 from surflow.core.randomness import numpy_generator, seeded
-from surflow.model.base import Model
+from surflow.model.base import NO_MASK, Model
 from surflow.model.prediction import Prediction
 from surflow.report.exhibits import Exhibits
 from surflow.schema.columns import ColumnInfo, Name
@@ -154,8 +154,16 @@ class SeriesModel(Model[Data]):
     # Looking both ways
 
     def impute(
-        self, data: Data, *, n: int | None = None, k: int = 64, seed: int | None = None
+        self,
+        data: Data,
+        *,
+        n: int | None = None,
+        k: int = 64,
+        mask: object = None,
+        seed: int | None = None,
     ) -> Data | list[Data]:
+        if mask is not None:
+            raise SurflowError(NO_MASK)
         count = 1 if n is None else n
         require_count("n", count, 1, MAX_IMPUTATIONS)
         require_count("k", k, 1)

@@ -22,6 +22,7 @@ from surflow.conditionals.masked.table import MaskedTable
 from surflow.core.ledger import Ledger, combined
 from surflow.core.randomness import seeded
 from surflow.flows.flow import Flow
+from surflow.model.base import NO_MASK
 from surflow.model.flow_model import FlowModel
 from surflow.model.prediction import Prediction
 from surflow.report.exhibits import Culprit, Exhibits
@@ -266,8 +267,16 @@ class FrameModel(FlowModel):
         return self._writer.table(x.cpu().numpy(), given_rows, index, container)
 
     def impute(
-        self, data: Table, *, n: int | None = None, k: int = 64, seed: int | None = None
+        self,
+        data: Table,
+        *,
+        n: int | None = None,
+        k: int = 64,
+        mask: object = None,
+        seed: int | None = None,
     ) -> Table | list[Table]:
+        if mask is not None:
+            raise SurflowError(NO_MASK)
         count = 1 if n is None else n
         require_count("n", count, 1, MAX_IMPUTATIONS)
         require_count("k", k, 1, MAX_PROPOSALS)

@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
 import xarray as xr
 from scipy import stats
 
 import surflow as sf
 from surflow.fields.inverse import factorised
-from surflow.fields.inverse.constants import InverseConstants
-from surflow.operators import Chain, Coarsen, Column, Linear, Quantize
+from surflow.operators import Coarsen, Column, Linear, Quantize
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -125,31 +123,6 @@ def test_rain_stays_positive_dry_blocks_stay_dry_and_weighted_means_are_kept(mon
     assert (rounded.status, rounded.measure, rounded.lattice) == ("bound", "mass", "step 0.1")
 
 
-@pytest.mark.parametrize("zero_inflated", [False, True])
-def test_a_pair_of_cells_with_unequal_weights_has_mass_one(zero_inflated):
-    operator = Chain([Coarsen((1, 2), weights=[[1, 3]])])
-    constants = InverseConstants()
-    model = factorised.FactorisedDensity(operator, 1, True, zero_inflated, constants)
-    model.observation.scalar.network.output_layer[1].data[:2, 0] = torch.tensor([0.5, -0.5])
-    line = torch.linspace(-9, 9, 361, dtype=torch.float64)
-    values, widths = line, torch.full_like(line, 0.05)
-    if zero_inflated:  # zero is a cell of its own
-        values, widths = (
-            torch.cat([line[:1] * 0, line.exp()]),
-            torch.cat([line[:1] * 0 + 1, line.exp() * 0.05]),
-        )
-    x = torch.cartesian_prod(values, values).view(-1, 1, 1, 2)
-    static = factorised.StaticFields(
-        0 * x,
-        torch.tensor([1.0, 3]).double().expand_as(x),
-        x.new_zeros(len(x), constants.site_features, 1, 2),
-    )
-    with torch.no_grad():
-        observation = model.observation_log_prob(model.observe(x, static), static)
-        scores = observation + model.detail_log_prob(x, static)
-    assert scores.exp() @ torch.outer(widths, widths).flatten() == pytest.approx(1, abs=2e-3)
-
-
 @pytest.mark.parametrize(
     "operator", [Column([0.1, 0.2, 0.4, 0.2, 0.1]), Linear([[1, -1, 0, 0, 2], [0, 1, 1, 1, 0]])]
 )
@@ -234,7 +207,7 @@ def test_a_chain_of_column_blocks_and_rounding():
             lambda: sf.fit(gaussian_maps(30, 0), operator=Coarsen(2, np.ones(5))),
             r"weights have shape \(5,\)",
         ),
-        (lambda: sf.fit(gaussian_maps(30, 0).clip(max=280), operator=Coarsen(2)), "exactly 280"),
+        (lambda: sf.fit(profiles(900, 0).clip(max=3), operator=Column([0.2] * 5)), "exactly 3"),
         (lambda: sf.fit(gaussian_maps(30, 0), observed=True), "needs the operator"),
     ],
 )

@@ -18,12 +18,11 @@ from surflow.conditionals.correction.networks import CellNetworks, Start
 
 from .climatology import SITE_FEATURES
 from .evidence import Covariate, Evidence
-from .inputs import count_inputs, describe
+from .inputs import Standardizer, count_inputs, describe
 from .kriging import Canvas, krige
 from .orders import Search
 
 COMPONENTS = 8
-LIMIT = 7.0  # of a standardised input
 REDRAWS = 4
 
 
@@ -42,7 +41,7 @@ class Sources(NamedTuple):
     harmonics: int | None
 
     @property
-    def count(self) -> int:
+    def covariates(self) -> int:
         """The number of covariates."""
         normals = 0 if self.harmonics is None else 1 + bool(self.harmonics)
         return self.before + self.after + len(self.others) + normals
@@ -56,33 +55,10 @@ class Question(NamedTuple):
     canvas: Canvas
     search: Search
 
-    def index(self, cells: np.ndarray) -> tuple[np.ndarray, ...]:
+    def locate(self, cells: np.ndarray) -> tuple[np.ndarray, ...]:
         """From positions in the flattened canvas to the evidence's maps, rows and columns."""
         own_map, row, column = np.unravel_index(cells, self.canvas.turns.shape)
         return self.maps[own_map], row, column
-
-
-class Standardizer(nn.Module):
-    """Centres and scales a network's inputs, and limits them to about their range in training."""
-
-    centres: Tensor
-    scales: Tensor
-    limits: Tensor
-
-    def __init__(self, inputs: int) -> None:
-        super().__init__()
-        self.register_buffer("centres", torch.zeros(inputs))
-        self.register_buffer("scales", torch.ones(inputs))
-        self.register_buffer("limits", torch.tensor([[-LIMIT], [LIMIT]]).repeat(1, inputs))
-
-    def fit(self, inputs: Tensor) -> None:
-        self.centres.copy_(inputs.mean(0))
-        self.scales.copy_(inputs.std(0, correction=0).clamp(min=0.4))
-        extremes = torch.stack(inputs.aminmax(dim=0)).to(self.centres)
-        self.limits.copy_(((extremes - self.centres) / self.scales).clamp(-LIMIT, LIMIT))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return (inputs.to(self.centres) - self.centres).div_(self.scales).clamp_(*self.limits)
 
 
 class CellModel(nn.Module):
@@ -113,7 +89,7 @@ class CellModel(nn.Module):
         self.variable = variable
         self.features = features
         self.sources = sources
-        inputs = count_inputs(features, sources.count)
+        inputs = count_inputs(features, sources.covariates)
         if sources.harmonics is not None:
             inputs += SITE_FEATURES + min(sources.harmonics, 2)
         self.standardizer = Standardizer(inputs)
@@ -149,7 +125,7 @@ class CellModel(nn.Module):
         """The raw inputs and the start, at positions in the flattened canvas."""
         evidence, _, canvas, search = question
         j = self.variable
-        index = question.index(cells)
+        index = question.locate(cells)
         kriged = krige(evidence.covariances[j].table(*evidence.maps.shape), canvas, cells, search)
         at_cell = canvas.values.reshape(-1, canvas.values.shape[-1])[cells]
         normal = evidence.normal(j, index)

@@ -158,7 +158,7 @@ class MapDensity(Float64Module):
             for cells in in_batches(np.flatnonzero(wanted[chosen] & ~np.isnan(x))):
                 conditional = model.conditional(question, cells, MIN_MARGINAL_WEIGHT)
                 values = model.features.tensor(x.ravel()[cells])
-                results[:, j][question.index(cells)] = function(conditional, values).cpu().numpy()
+                results[:, j][question.locate(cells)] = function(conditional, values).cpu().numpy()
         return results
 
 

@@ -76,7 +76,8 @@ class Evidence:
         if j not in self._guesses:
             maps = self.maps
             table = self.covariances[j].table(*maps.shape)
-            values = first_guess(table, self.cells(j)[..., 0], maps.domain.any(1), maps.wraps)
+            wanted = np.asarray(maps.domain.any(1))
+            values = first_guess(table, self.cells(j)[..., 0], wanted, maps.wraps)
             self._guesses[j] = Covariate(values, self.known(j))
         return self._guesses[j]
 

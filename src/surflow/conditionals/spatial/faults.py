@@ -42,7 +42,7 @@ _AXES = {"row": 2, "column": 1}
 
 
 class Findings(NamedTuple):
-    """For each cell, -log p, the position of the shape to blame, and the range expected under it."""
+    """For each cell, -log p, the position of the shape to blame, and the range that it expected."""
 
     score: np.ndarray
     shape: np.ndarray
@@ -85,7 +85,7 @@ class FaultCalibration(nn.Module):
         if not wanted.any():
             return findings
         question, cells = _ask(model, evidence, wanted)
-        index = question.index(cells)
+        index = question.locate(cells)
         worst, blamed = self._surprises(_statistics(model, question, cells)).max(0)
         is_coastal = _is_coastal(model, question, cells)
         score = torch.where(is_coastal, self.coastal.surprise(worst), self.open.surprise(worst))
@@ -96,8 +96,8 @@ class FaultCalibration(nn.Module):
         for shape, search in enumerate(SHAPES.values()):
             for own in in_batches(cells[findings.shape[index] == shape]):
                 low, high = expected_range(model.conditional(question._replace(search=search), own))
-                findings.low[question.index(own)] = low.cpu().numpy()
-                findings.high[question.index(own)] = high.cpu().numpy()
+                findings.low[question.locate(own)] = low.cpu().numpy()
+                findings.high[question.locate(own)] = high.cpu().numpy()
         return findings
 
     def _surprises(self, statistics: Tensor) -> Tensor:
@@ -112,7 +112,9 @@ def _ask(model: CellModel, evidence: Evidence, wanted: np.ndarray) -> tuple[Ques
 
 
 def _values(model: CellModel, question: Question, cells: np.ndarray) -> Tensor:
-    return model.features.tensor(question.evidence.maps.x[:, model.variable][question.index(cells)])
+    return model.features.tensor(
+        question.evidence.maps.x[:, model.variable][question.locate(cells)]
+    )
 
 
 def _statistics(model: CellModel, question: Question, cells: np.ndarray) -> Tensor:

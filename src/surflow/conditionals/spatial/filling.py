@@ -10,10 +10,7 @@ References:
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from surflow.conditionals.column.conditional import Conditional
-from surflow.conditionals.column.outcomes import NUMERIC
 from surflow.core.randomness import numpy_generator
 
 from .cells import CellModel
@@ -73,7 +70,8 @@ def _rounds(maps: Maps, modelled: int, has_gaps: np.ndarray) -> list[np.ndarray]
 def in_turn(known: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """(maps, height, width) turns: the known cells first, and then the gaps from coarse to fine."""
     down, across = numpy_generator().integers(ANYWHERE.radius, size=2)
-    order = coarse_to_fine(*known.shape[1:], shift=(down, across))
+    _, height, width = known.shape
+    order = coarse_to_fine(height, width, (down, across))
     return np.where(gaps, order, np.where(known, KNOWN, NEVER))
 
 
@@ -91,6 +89,6 @@ def _draw(
     for together in by_turn(np.flatnonzero(gaps), canvas.turns):
         for cells in in_batches(together):
             x = model.sample(question, cells, *limits).cpu().numpy()
-            features = evidence.write(j, question.index(cells), x)
+            features = evidence.write(j, question.locate(cells), x)
             flat[cells, 0] = features[:, 0]
             flat[cells, 1 - features.shape[1] :] = features[:, 1:]

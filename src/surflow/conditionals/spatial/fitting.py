@@ -66,7 +66,7 @@ def fit_density(
     leave_one_out = [_fit_coding(one, maps.x[:, j], held_out) for j, one in enumerate(codings)]
 
     # Each place needs some maps that were not held out, so regions leave no climatology.
-    is_held = held_out.any((1, 2))
+    is_held = np.asarray(held_out.any((1, 2)))
     fitted = None
     if (is_held == held_out.all((1, 2))).all():
         features = [CellFeatures(coding) for coding in codings]
@@ -200,7 +200,7 @@ class _Trainer(NamedTuple):
         for question, chosen in rounds:
             for cells in in_batches(chosen):
                 own_inputs, start = model.describe(question, cells)
-                index = question.index(cells)
+                index = question.locate(cells)
                 x = features.tensor(question.evidence.maps.x[:, j][index])
                 leave_one_out = features.tensor(self.leave_one_out[j][index]).double()
                 inputs.append(own_inputs)
@@ -221,7 +221,7 @@ def _furthest(examples: Examples) -> float:
 
 
 def _some_cells(cells: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """About so many cells of a (maps, height, width) mask, in squares, which share their stripes."""
+    """About so many cells of a (maps, height, width) mask, in squares that share stripes."""
     maps, height, width = cells.shape
     side = 32
     squares = rng.random((maps, math.ceil(height / side), math.ceil(width / side)))

@@ -23,11 +23,15 @@ WITHOUT_THE_PAST = 0.12  # the share of the likelihood's examples that have no m
 Round = tuple[Question, np.ndarray]  # and the positions of the examples in its canvas
 
 
-def clouds(shape: tuple[int, ...], size: float, rng: np.random.Generator) -> np.ndarray:
-    """A (maps, height, width) mask that covers a tenth to a half of each map, in blobs."""
+def clouds(
+    shape: tuple[int, ...], size: float, rng: np.random.Generator, share: float | None = None
+) -> np.ndarray:
+    """A (maps, height, width) mask that covers a `share` in blobs, or else a tenth to a half."""
     maps, height, width = shape
     coarse = rng.normal(size=(1, maps, math.ceil(height / size) + 1, math.ceil(width / size) + 1))
     smooth = interpolate(torch.from_numpy(coarse).float(), (height, width), mode="bicubic")
+    if share:
+        return smooth[0].numpy() > np.quantile(smooth.numpy(), 1 - share)
     return smooth[0].numpy() > rng.uniform(0, 1.1, (maps, 1, 1))
 
 
@@ -46,7 +50,7 @@ def under_clouds(evidence: Evidence, rng: np.random.Generator) -> Evidence:
 def reading_rounds(
     model: CellModel, evidence: Evidence, allowed: np.ndarray, count: int, rng: np.random.Generator
 ) -> Iterator[Round]:
-    """About `count` of the (maps, height, width) cells that are `allowed`, given the earlier ones."""
+    """About `count` of the `allowed` (maps, height, width) cells, given the earlier ones."""
     maps = rng.permutation(np.flatnonzero(allowed.any((1, 2))))
     share = min(count / allowed.sum(), 1)
     for chosen in np.array_split(maps, min(len(maps), math.ceil(allowed.size / CELLS_AT_ONCE))):
@@ -76,7 +80,14 @@ def hidden_rounds(
         cloudy: the evidence `under_clouds`.
     """
     j = model.variable
-    kinds = [*CLOUD_SIZES, *CLOUD_SIZES[1:-1], "shared", "shared", *["empty"] * 4, *SHAPES]
+    kinds: list[int | str] = [
+        *CLOUD_SIZES,
+        *CLOUD_SIZES[1:-1],
+        "shared",
+        "shared",
+        *["empty"] * 4,
+        *SHAPES,
+    ]
     candidates = np.flatnonzero(allowed.any((1, 2)))
     at_once = max(1, CELLS_AT_ONCE // allowed[0].size)
     for kind in kinds:
@@ -97,7 +108,7 @@ def hidden_rounds(
 
         covariates = _mixed_covariates(model, evidence, cloudy, maps, kind == "empty", rng)
         canvas = evidence.canvas(j, maps, covariates, turns)
-        # The first cells of an empty map are few and decide much of it, so they come in many orders.
+        # The first cells of an empty map are few and decide much, so they come in many orders.
         orders = SHIFTS if kind == "empty" else 1
         for order in range(orders):
             if order:

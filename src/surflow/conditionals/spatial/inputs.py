@@ -5,7 +5,7 @@ serves calm and stormy places alike. The numbers here are part of the model file
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from surflow.conditionals.correction.features import UNITS, CellFeatures
 from surflow.conditionals.correction.networks import Start
@@ -21,9 +21,33 @@ CALMEST = 0.05
 ROUGHEST = 50.0
 WINDOW = (-1.2, -0.4, 0.4, 1.2)  # spreads around the mean, at which the marginal's height is read
 WIDE = 8.0
+LIMIT = 7.0  # of a standardised input
 
 # The first innovation is the level of the field, and says nothing of its roughness.
 _WEIGHTS = torch.tensor([0.0] + [1 / (3 + k) for k in range(1, NEIGHBOURS)])
+
+
+class Standardizer(nn.Module):
+    """Centres and scales a network's inputs, and limits them to about their range in training."""
+
+    centres: Tensor
+    scales: Tensor
+    limits: Tensor
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.register_buffer("centres", torch.zeros(inputs))
+        self.register_buffer("scales", torch.ones(inputs))
+        self.register_buffer("limits", torch.tensor([[-LIMIT], [LIMIT]]).repeat(1, inputs))
+
+    def fit(self, inputs: Tensor) -> None:
+        self.centres.copy_(inputs.mean(0))
+        self.scales.copy_(inputs.std(0, correction=0).clamp(min=0.4))
+        extremes = torch.stack(inputs.aminmax(dim=0)).to(self.centres)
+        self.limits.copy_(((extremes - self.centres) / self.scales).clamp(-LIMIT, LIMIT))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs.to(self.centres) - self.centres).div_(self.scales).clamp_(*self.limits)
 
 
 def count_inputs(features: CellFeatures, covariates: int) -> int:

@@ -63,7 +63,7 @@ def krige(
     search: Search,
     neighbours: int = NEIGHBOURS,
 ) -> Kriged:
-    """Krige cells from those whose turn is earlier. A cell that is `KNOWN` sees the others that are.
+    """Krige cells from those whose turn is earlier. One that is `KNOWN` sees the others that are.
 
     Args:
         covariance: by offset, out to twice the search's radius or across the whole map.

@@ -97,6 +97,11 @@ def scattered(height: int, width: int) -> np.ndarray:
     return BAYER[np.arange(height)[:, None] % 4, np.arange(width) % 4]
 
 
+def wavefronts(height: int, width: int) -> np.ndarray:
+    """(height, width) turns like the order of reading, but each row only four cells behind."""
+    return 4 * np.arange(height)[:, None] + np.arange(width)
+
+
 def stride_of(turns: np.ndarray) -> np.ndarray:
     """The stride of the lattice on which each turn of `coarse_to_fine` is drawn."""
     return 2.0 ** (STRIDES - turns // LEVEL)

@@ -18,10 +18,13 @@ From the top down, the modules are:
       scores, reconstruction, exhibits        its likelihood, its ensembles and its report
     problem               `InverseProblem`, the fitted state that those three share
       geometry, coordinates, climatology      the two grids, and what is known of each place
+      placement, bounds, plausibility         the land; the field's bounds; checks on the members
     factorised            `FactorisedDensity`, the formula above on tensors
       stages              each step of A, with a model of the detail that it loses
-      raster, profiles    the conditional models: of a map, and of a vector at each place
-      parametrizations, conditioning, constants
+      kriged, profiles    the conditional models: of a map, and of a vector at each place
+      numbers, trend      a map's free number, and what the coarser map says of it
+      rasters, format1    the choice between `kriged` and the model in older files
+      conditioning, constants
 
 A tensor of fields has the shape (fields, levels, height, width), with NaN for missing values. A
 profile is a map of one cell, and a plain map has one level. A field is called zero-inflated if,

@@ -6,17 +6,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from surflow.conditionals.spatial.coasts import extended
 from surflow.core.modules import Float64Module
+
+RINGS = 4  # of cells, by which the mean goes on over land and over cells that no map had
 
 
 class Climatology(Float64Module):
     """Statistics over the training fields. All but the first are (1, levels, height, width).
 
     Attributes:
-        overall_mean: one mean for all places, or 0 for a zero-inflated field.
+        overall_mean: one mean for all places.
         mean: each place's own mean.
         site_features: static features of each place, in the place of levels.
-        missing: NaN where the field never had a value, and 0 elsewhere.
+        missing: NaN outside the domain, and 0 elsewhere.
     """
 
     overall_mean: Tensor
@@ -29,21 +32,24 @@ class Climatology(Float64Module):
         for name in ("overall_mean", "mean", "site_features", "missing"):
             self.register_float64(name, 0)
 
-    def fit(self, x: Tensor, held_out: Tensor, zero_inflated: bool, by_place: bool) -> None:
+    def fit(self, x: Tensor, held_out: Tensor, domain: Tensor, by_place: bool) -> None:
         """Compute the statistics.
 
         Args:
             x: the fields, of shape (fields, levels, height, width).
             held_out: 1 at the places to leave out of the means and features.
-            zero_inflated: whether the field has exact zeros, which taking out a mean would move.
+            domain: (1, levels, height, width), true where the field can have values.
             by_place: whether to compute `mean` and `site_features`.
         """
         training = x.masked_fill(held_out > 0, math.nan)
-        self.missing = torch.where(x.isnan().all(0, keepdim=True), math.nan, 0).double()
-        self.overall_mean = x.new_zeros(()) if zero_inflated else training.nanmean()
+        self.missing = torch.where(domain, 0, math.nan).double()
+        self.overall_mean = training.nanmean()
         if by_place:
-            self.mean = training.nanmean(0, keepdim=True).nan_to_num(self.overall_mean.item())
-            self.site_features = _site_features(training - self.mean, self.mean)
+            mean = training.nanmean(0, keepdim=True)
+            mean = torch.from_numpy(extended(mean.cpu().numpy(), RINGS)).to(mean)
+            mean = mean.nan_to_num(training.nanmean().item())
+            self.site_features = _site_features(training - mean, mean)
+            self.mean = mean
 
 
 def _site_features(anomalies: Tensor, mean: Tensor) -> Tensor:

@@ -18,12 +18,15 @@ class InverseConstants:
         profile_components: the size of the logistic mixtures in the couplings of a profile's flow.
         profile_coupling_hidden: the widths of the hidden layers of those couplings.
         profile_affine_hidden: the same for the conditional affine map that comes before them.
+        kriged: whether maps keep their coasts and bounds, under `kriged.KrigedMaps`. In files of
+            format 1 they do not.
     """
 
     reach: int = 2
     site_features: int = 5
-    components: int = 4
+    components: int = 6
     hidden: tuple[int, ...] = (64, 64)
     profile_components: int = 4
     profile_coupling_hidden: tuple[int, ...] = (64,)
     profile_affine_hidden: tuple[int, ...] = (32,)
+    kriged: bool = True

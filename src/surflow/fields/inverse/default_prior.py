@@ -17,14 +17,15 @@ from surflow.common.errors import SurflowError
 from surflow.core.randomness import normal_like, uniform_like
 from surflow.fields import cf
 from surflow.operators import Chain, Coarsen, Linear
-from surflow.spaces.blocks import to_blocks
+from surflow.schema.columns import Bounds
+from surflow.spaces.blocks import from_blocks, to_blocks
 
 from .coordinates import refined_coords
 from .weights import as_data_array, labelled_matrix
 
 
 def synthesize_fine_fields(
-    observed: xr.DataArray, named_dims: list[str], operator: Chain
+    observed: xr.DataArray, named_dims: list[str], operator: Chain, bounds: Bounds
 ) -> tuple[xr.DataArray, list[str]]:
     """Fine fields that give these observations, and their event dimensions.
 
@@ -32,6 +33,7 @@ def synthesize_fine_fields(
         observed: the operator's output.
         named_dims: the user's `event_dims`. One that the observations lack names the levels.
         operator: the forward operator.
+        bounds: those that block means keep.
     """
     observed = observed.compute()
     level_dims = _level_dims(observed, named_dims, operator)
@@ -48,6 +50,9 @@ def synthesize_fine_fields(
     y = y.reshape(math.prod(row_shape), -1, height, width)
     zero_inflated = bool(map_dims and not operator.retrievals and observed.min() == 0)
     x = _invert(y, operator, zero_inflated, is_line=len(map_dims) < 2)
+    if bounds != (None, None) and not operator.retrievals:
+        sides = (1, operator.factors[1]) if len(map_dims) < 2 else operator.factors
+        x = _shrink_into(x, bounds, sides)
 
     level_shape = x.shape[1:2] if level_dims else ()
     values = x.numpy().reshape(*row_shape, *level_shape, *x.shape[4 - len(map_dims) :])
@@ -135,3 +140,17 @@ def _invert_block_means(y: Tensor, factors: tuple[int, ...], zero_inflated: bool
     spread = (x - repeat_in_blocks(y)).square().nanmean().sqrt() / 2
     x = x + spread * normal_like(x)
     return x + repeat_in_blocks(y - to_blocks(x, factors).mean(-1))
+
+
+def _shrink_into(x: Tensor, bounds: Bounds, sides: tuple[int, ...]) -> Tensor:
+    """Draw each block's cells towards their mean, until they are within the bounds."""
+    low = -math.inf if bounds[0] is None else bounds[0]
+    high = math.inf if bounds[1] is None else bounds[1]
+    blocks = to_blocks(x, sides)
+    means = blocks.mean(-1, keepdim=True).clamp(low, high)
+    for bound in filter(math.isfinite, (low, high)):
+        means = means.masked_fill((means - bound).abs() < 1e-9 * abs(bound), bound)
+    detail = blocks - blocks.mean(-1, keepdim=True)
+    room = torch.where(detail > 0, high - means, means - low) / detail.abs()
+    factors = (0.9 * room.nan_to_num(1).amin(-1, keepdim=True)).clamp(max=1)
+    return from_blocks(means + factors * detail, sides)

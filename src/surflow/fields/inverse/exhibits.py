@@ -4,9 +4,12 @@ import math
 
 import numpy as np
 import pandas as pd
+import torch
 import xarray as xr
+from torch.nn.functional import interpolate
 
 from surflow.common.types import Field
+from surflow.conditionals.spatial.coasts import extended
 from surflow.core.randomness import numpy_generator
 from surflow.fields.exhibits import (
     as_maps,
@@ -16,13 +19,14 @@ from surflow.fields.exhibits import (
     two_sample_tiles,
 )
 from surflow.fields.grid import Grid
-from surflow.fields.model import FieldModel
+from surflow.fields.model import FieldModel, Placement
+from surflow.fields.verification import MEMBERS, climatological_ensemble, verify
 from surflow.report import Exhibits, find_culprits
+from surflow.report.exhibits import Verification
 
 from .problem import NOT_IDENTIFIED, InverseProblem
 
 SHOWN_VALUES = 2**16  # in all the fine fields that are reconstructed
-SHOWN_MEMBERS = 9
 MAX_TILE = 8  # the side of the tiles that the two-sample test compares
 
 
@@ -49,19 +53,19 @@ def collect_exhibits(
     geometry = problem.geometry
     name = problem.column.name
     exhibits = _explain_worst(model, data, scores, worst)
-    array, on_training_grid = geometry.select(data, coarse)
+    (array,), placement = model._select(data)
     count = max(1, SHOWN_VALUES // math.prod(geometry.fine.shape))
     rows = _choose_rows(geometry.grid(coarse), array, scores, typical, count)
 
     if coarse:
         observed = problem.to_fields(rows).cpu().numpy()
     else:
-        rows = rows.clip(0) if problem.zero_inflated else rows
-        observed = problem.observe_rows(rows, on_training_grid)
+        rows = rows.clip(problem.bounds.low, problem.bounds.high)
+        observed = problem.observe_rows(rows, placement)
     map_shape = observed.shape[4 - len(geometry.map_dims) :]
     observed_rows = observed.reshape(len(rows), 1, observed.shape[1], *map_shape)
-    members = problem.reconstruct_rows(observed_rows, on_training_grid, SHOWN_MEMBERS)
-    members = members.reshape(len(rows), SHOWN_MEMBERS, *members.shape[1:])
+    members = problem.reconstruct_rows(observed_rows, placement, MEMBERS)
+    members = members.reshape(len(rows), MEMBERS, *members.shape[1:])
     maps = {
         "the observation": observed[0, 0],
         "a reconstruction": members[0, 0, 0],
@@ -79,6 +83,8 @@ def collect_exhibits(
     else:
         real = rows.reshape(members[:, 0].shape)
         maps = {"the data": real[0, 0]} | maps
+        if verification := _verify(problem, array, placement, real, observed, members):
+            exhibits.verifications.append(verification)
         members = problem.quantize(members)
         drawn = members[:, 0]
         exhibits.z = pd.DataFrame({name: rank_normal_scores(real, members)})
@@ -98,6 +104,37 @@ def collect_exhibits(
     # The validation ledger is comparable only if its rows were whole patches or profiles.
     exhibits.like_validation = not coarse and (bool(geometry.fine.patch) or not geometry.map_dims)
     return exhibits
+
+
+def _verify(
+    problem: InverseProblem,
+    like: xr.DataArray,
+    placement: Placement,
+    real: np.ndarray,
+    observed: np.ndarray,
+    members: np.ndarray,
+) -> Verification | None:
+    """Judge (fields, members, levels, height, width) reconstructions, each level as a map."""
+    truth = real.reshape(-1, *real.shape[2:])
+    members = members.swapaxes(0, 1).reshape(MEMBERS, *truth.shape)
+    judged = np.isfinite(truth + members[0])
+    if not judged.any():
+        return None
+    task = "The data was put through the operator, and reconstructed."
+    peers = {}
+    if not problem.operator.retrievals:
+        coarse = torch.from_numpy(np.nan_to_num(extended(observed, 2)))
+        bicubic = interpolate(coarse, truth.shape[1:], mode="bicubic").numpy()
+        peers["interpolation"] = bicubic.reshape(1, *truth.shape).clip(
+            problem.bounds.low, problem.bounds.high
+        )
+        task += " The interpolation is bicubic."
+    normal = np.nanmean(real, (0, 2, 3), keepdims=True)
+    if placement.on_training_grid and problem.by_place:
+        normal = problem.climatology.mean.cpu().numpy()
+    normal = np.broadcast_to(normal, real.shape).reshape(truth.shape)
+    peers["climatology"] = climatological_ensemble(truth, normal)
+    return verify(like, task, truth, members, judged, peers)
 
 
 def _explain_worst(

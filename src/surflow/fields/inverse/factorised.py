@@ -22,10 +22,9 @@ from surflow.operators import Chain, Coarsen, Linear
 from surflow.training import Settings, optimize, within
 
 from .conditioning import Conditioning, Examples
-from .constants import InverseConstants
-from .parametrizations import Unrounded, Value
+from .kriged import KrigedMaps
 from .profiles import ProfileFlow
-from .raster import RasterAutoregression
+from .rasters import Rasters
 from .stages import BlockMeans, ConditionalModel, Factor, Retrieval, Stage, levels_as_maps
 
 STEPS = 1500  # of each factor's training, if there is no time limit
@@ -35,7 +34,7 @@ class StaticFields(NamedTuple):
     """What is fixed at each fine cell, repeated for each field of a batch."""
 
     mean: Tensor  # the models are of the anomalies from it
-    weights: Tensor  # the cells' areas
+    weights: Tensor  # the cells' areas, and 0 outside the domain
     site_features: Tensor
 
 
@@ -54,22 +53,17 @@ class FactorisedDensity(nn.Module):
         operator: the forward operator.
         levels: the number of a fine field's levels.
         has_map: whether a field covers many places, and is not a single profile.
-        zero_inflated: whether the field is never negative and has exact zeros.
-        constants: the sizes of the conditional models.
+        rasters: makes the models of maps, and has the sizes of all the conditional models.
     """
 
     observation: ConditionalModel
     denoiser: ConditionalModel | None
 
-    def __init__(
-        self,
-        operator: Chain,
-        levels: int,
-        has_map: bool,
-        zero_inflated: bool,
-        constants: InverseConstants,
-    ) -> None:
+    def __init__(self, operator: Chain, levels: int, has_map: bool, rasters: Rasters) -> None:
         super().__init__()
+        constants = rasters.constants
+        # Without a retrieval each level is a map of its own, which may have its own land.
+        self.joins_levels = bool(operator.retrievals) or not constants.kriged
         self.noise = operator.noise
         self.step = operator.step
         self.stages = ModuleList[Stage]()
@@ -80,11 +74,10 @@ class FactorisedDensity(nn.Module):
                 levels = retrieval.coarse_levels
             elif isinstance(step, Coarsen):
                 weighted = step.weights is not None
-                self.stages.append(BlockMeans(step.factors, weighted, zero_inflated, constants))
+                self.stages.append(BlockMeans(step.factors, weighted, levels, rasters))
 
         if has_map:
-            value = Value(zero_inflated)
-            self.observation = RasterAutoregression(value, constants, conditional=False)
+            self.observation = rasters.values(levels, conditional=False)
         else:
             self.observation = ProfileFlow(levels, 0, constants)
 
@@ -94,10 +87,8 @@ class FactorisedDensity(nn.Module):
             self.denoiser = None
         elif not has_map:
             self.denoiser = ProfileFlow(levels, levels, constants, interval)
-        elif interval:
-            self.denoiser = RasterAutoregression(Unrounded(zero_inflated, interval), constants)
         else:
-            self.denoiser = RasterAutoregression(Value(zero_inflated), constants)
+            self.denoiser = rasters.values(levels, conditional=True, step=interval)
 
     # ---- The forward operator
 
@@ -116,10 +107,14 @@ class FactorisedDensity(nn.Module):
         return y
 
     def mask_unobserved(self, x: Tensor, static: StaticFields) -> Tensor:
-        """The fields, with NaN throughout each block or profile that has a missing value."""
-        missing = self.observe(x, static).isnan().any(1, keepdim=True)
+        """The fields, with NaN on land and throughout each block or profile that has a gap."""
+        missing = self.is_incomplete(self.observe(x, static))
         missing = interpolate(missing.float(), x.shape[2:], mode="nearest-exact") > 0
-        return x.masked_fill(missing, torch.nan)
+        return x.masked_fill(missing | (static.weights == 0), torch.nan)
+
+    def is_incomplete(self, y: Tensor) -> Tensor:
+        """Which observations are missing, or belong to a profile of which some are."""
+        return y.isnan().any(1, keepdim=True) if self.joins_levels else y.isnan()
 
     # ---- Scores, each of shape (fields,)
 
@@ -179,7 +174,7 @@ class FactorisedDensity(nn.Module):
         anomaly = y - self.observe(static.mean, static)
         for stage in reversed(list(self.stages)):
             anomaly = stage.refine(anomaly, static.weights, static.site_features)
-        return anomaly + static.mean
+        return (anomaly + static.mean).masked_fill(static.weights == 0, torch.nan)
 
     # ---- Training
 
@@ -199,8 +194,12 @@ class FactorisedDensity(nn.Module):
                 maps_per_field = len(factor.values) // len(batch.held_out)
                 held_out = batch.held_out.repeat_interleave(maps_per_field, 0)
                 examples.append(Examples(factor.values, factor.conditioning, held_out))
+            model = factors[0].model
+            assert isinstance(model, KrigedMaps | ProfileFlow)
             with torch.no_grad():
-                task = factors[0].model.training_task(examples)
+                task = model.training_task(examples, within(own_deadline, 0.3))
+            if task is None:
+                continue
             settings = Settings(
                 batch_size=min(512, max(32, len(task.rows.weights) // 16)),
                 learning_rate=4e-3,

@@ -21,6 +21,7 @@ from surflow.fields.names import as_names
 from surflow.fields.observations import EventDims, Patch
 from surflow.model.options import Options
 from surflow.operators import Chain
+from surflow.schema.columns import Column
 
 from .arguments import choose_variable, declared_codes
 from .default_prior import synthesize_fine_fields
@@ -48,8 +49,14 @@ def fit_observations(
     other_prior = None
     if prior is None:
         observed = cf.mask_missing(array, codes)
-        fields, dims = synthesize_fine_fields(observed, as_names(event_dims), operator)
-        fine_model = fit_operator(fields, replace(options, columns={}), dims, patch, operator)
+        declared = options.columns.get(str(array.name))
+        column = cf.describe_variable(observed.compute(), declared)
+        bounds = (None, None) if operator.noise or operator.retrievals else column.bounds
+        fields, dims = synthesize_fine_fields(observed, as_names(event_dims), operator, bounds)
+        columns = {}
+        if bounds != (None, None) and any(column.hard_bounds):
+            columns[column.name] = Column("continuous", bounds=cf.as_declaration(column).bounds)
+        fine_model = fit_operator(fields, replace(options, columns=columns), dims, patch, operator)
     elif not (isinstance(prior, FieldModel) and _can_be_prior(prior)):
         raise SurflowError(
             "The prior must be a fitted model of one fine variable, with event_dims and nothing "

@@ -10,7 +10,7 @@ from surflow.common.registry import register
 from surflow.common.types import Field
 from surflow.core.ledger import Ledger
 from surflow.fields.grid import Grid
-from surflow.fields.model import FieldModel
+from surflow.fields.model import FieldModel, Placement
 from surflow.model.base import NO_KNOWN
 from surflow.operators import Chain
 from surflow.report import Exhibits
@@ -19,6 +19,7 @@ from surflow.schema.inspection import Schema
 
 from .constants import InverseConstants
 from .exhibits import collect_exhibits
+from .placement import place_fine
 from .problem import NOT_IDENTIFIED, InverseProblem
 from .reconstruction import observe_field, reconstruct_field, sample_field
 from .scores import FineScorer, ObservationScorer
@@ -36,8 +37,7 @@ class InverseModel(FieldModel):
         fine: its grid. If the operator has a retrieval, the first event dimension is the levels.
         operator: the forward operator, with its weights in that grid's order.
         zero_inflated: whether the field is never negative and has exact zeros.
-        by_place: whether there is a second density for the training grid, of the anomalies from
-            each place's own mean.
+        by_place: whether there is a second density for the training grid, which knows each place.
         constants: the sizes of the densities.
         observed_only: whether the data that is scored and sampled is the operator's output.
         prior: for that case, another model of the fine field. This one's own density then only
@@ -45,6 +45,7 @@ class InverseModel(FieldModel):
     """
 
     _rows_shown = 10_000
+    _fewest_rows = 1  # a single map has many cells
 
     def __init__(
         self,
@@ -69,12 +70,14 @@ class InverseModel(FieldModel):
 
     # ---- Draws
 
-    def observe(self, fine: Field, *, seed: int | None = None) -> Field:
-        return observe_field(self._problem, fine, seed)
+    def observe(self, fine: Field, *, mask: object = None, seed: int | None = None) -> Field:
+        return observe_field(self._problem, fine, mask, seed)
 
-    def reconstruct(self, observed: Field, *, n: int = 20, seed: int | None = None) -> Field:
+    def reconstruct(
+        self, observed: Field, *, n: int = 20, mask: object = None, seed: int | None = None
+    ) -> Field:
         require_count("n", n, 1)
-        members = reconstruct_field(self._problem, observed, n, seed)
+        members = reconstruct_field(self._problem, observed, n, mask, seed)
         return members.assign_attrs(comment=NOT_IDENTIFIED) if self._observed_only else members
 
     def sample(
@@ -107,23 +110,27 @@ class InverseModel(FieldModel):
     def _block_sides(self) -> dict[str, int]:
         return self._problem.geometry.block_sides(coarse=self._observed_only)
 
-    def _select(self, data: Field) -> tuple[list[xr.DataArray], bool]:
-        array, on_training_grid = self._problem.geometry.select(data, coarse=self._observed_only)
+    def _select(self, data: Field) -> tuple[list[xr.DataArray], Placement]:
+        if self._observed_only:
+            array, on_training_grid = self._problem.geometry.select(data, coarse=True)
+            placement = Placement(on_training_grid)
+        else:
+            array, placement = place_fine(self._problem, data)
         for dim, side in self._grid.tile_sides.items():
             if array.sizes[dim] < side:
                 raise SurflowError(
                     f"The dimension {dim!r} has {array.sizes[dim]} entries, and a patch has {side}."
                 )
-        return [array], on_training_grid
+        return [array], placement
 
-    def _row_scores(self, x: np.ndarray, on_training_grid: bool, k: int) -> np.ndarray:
-        return self._scorer.log_prob(x, on_training_grid, k)
+    def _row_scores(self, x: np.ndarray, placement: Placement, k: int) -> np.ndarray:
+        return self._scorer.log_prob(x, placement, k)
 
-    def _row_terms(self, x: np.ndarray, on_training_grid: bool) -> np.ndarray:
-        return self._scorer.terms(x, on_training_grid)
+    def _row_terms(self, x: np.ndarray, placement: Placement) -> np.ndarray:
+        return self._scorer.terms(x, placement)
 
-    def _row_ledger(self, x: np.ndarray, on_training_grid: bool, k: int) -> Ledger | None:
-        return self._scorer.ledger(x, on_training_grid, k)
+    def _row_ledger(self, x: np.ndarray, placement: Placement, k: int) -> Ledger | None:
+        return self._scorer.ledger(x, placement, k)
 
     # ---- What `report` and `compare` need
 

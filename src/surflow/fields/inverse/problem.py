@@ -12,17 +12,19 @@ from torch import Tensor, nn
 
 from surflow.common.errors import SurflowError
 from surflow.core.modules import ModuleList
-from surflow.core.randomness import uniform_like
 from surflow.fields.grid import Grid
+from surflow.fields.model import Placement
 from surflow.operators import Chain
 from surflow.schema.columns import ColumnInfo
 
+from .bounds import Bounds
 from .climatology import Climatology
 from .constants import InverseConstants
 from .factorised import FactorisedDensity, StaticFields
 from .geometry import Geometry
+from .plausibility import Extremes, check_members
+from .rasters import Rasters
 
-CLIP_ADVICE = "If that is rounding error, remove it with .clip(min=0)."
 NOT_IDENTIFIED = (
     "The detail is not identified by these observations: any fine model with the same observations "
     "scores alike. It comes from the prior, so reconstructions are only as good as that."
@@ -32,8 +34,8 @@ NOT_IDENTIFIED = (
 class InverseProblem(nn.Module):
     """A fine variable, its forward operator, and what was learnt of it.
 
-    The first of its densities serves any grid. A second, if there is one, is of the anomalies from
-    each place's own mean, and serves the training grid.
+    The first of its densities serves any grid. A second, if there is one, knows each place, and
+    serves the training grid.
 
     Args:
         column: the description of the fine variable.
@@ -62,10 +64,29 @@ class InverseProblem(nn.Module):
         self.geometry = Geometry(fine, operator)
         self.climatology = Climatology()
         has_map = bool(self.geometry.map_dims)
-        self.densities = ModuleList(
-            FactorisedDensity(operator, self.geometry.levels, has_map, zero_inflated, constants)
-            for _ in range(2 if by_place else 1)
-        )
+        limits: tuple[float | None, float | None] = (0.0 if zero_inflated else None, None)
+        # A retrieval's null space cannot keep a field within bounds, but block means can.
+        if constants.kriged and has_map and not operator.retrievals:
+            limits = column.bounds
+        self.bounds = Bounds(column, limits, zero_inflated)
+        self.extremes = Extremes() if constants.kriged else None
+        self.densities = ModuleList[FactorisedDensity]()
+        for knows_places in (False, True)[: 1 + by_place]:
+            # A patch is scored without its place in the map.
+            rasters = Rasters(self.bounds, constants, knows_places and not fine.patch)
+            density = FactorisedDensity(operator, self.geometry.levels, has_map, rasters)
+            self.densities.append(density)
+
+    @property
+    def keeps_coasts(self) -> bool:
+        """Whether a block at a coast is the mean of its sea cells, and not a gap."""
+        return self.constants.kriged and bool(self.geometry.map_dims)
+
+    @property
+    def has_land(self) -> bool:
+        """Whether training's blocks had coasts."""
+        coarsens = max(self.operator.factors) > 1
+        return self.keeps_coasts and coarsens and bool(self.climatology.missing.isnan().any())
 
     # ---- From rows to what a density takes
 
@@ -78,10 +99,10 @@ class InverseProblem(nn.Module):
         return tensor.reshape(len(rows), levels, height, width)
 
     def density_for(
-        self, x: Tensor, on_training_grid: bool, coarse: bool = False
+        self, x: Tensor, placement: Placement, coarse: bool = False
     ) -> tuple[FactorisedDensity, StaticFields]:
         """The density that serves these fine or coarse fields, and its static fields for them."""
-        if on_training_grid and self.by_place:
+        if placement.on_training_grid and self.by_place:
             density = self.densities[1]
             mean = self.climatology.mean
             site_features = self.climatology.site_features
@@ -89,14 +110,23 @@ class InverseProblem(nn.Module):
             density = self.densities[0]
             mean = self.climatology.overall_mean
             site_features = x.new_zeros(())
+        if self.bounds:  # taking out a mean would move them
+            mean = x.new_zeros(())
         weights = x.new_tensor(1 if self.operator.weights is None else self.operator.weights)
+        domain = None
+        if placement.domain is not None:
+            domain = self.to_fields(placement.domain[None, None].astype(float)) > 0
+        elif placement.on_training_grid and self.keeps_coasts:
+            domain = self.climatology.missing == 0
+        if domain is not None:
+            weights = weights * (domain.all(1, keepdim=True) if density.joins_levels else domain)
         height, width = x.shape[2:]
         if coarse:
             height *= self.operator.factors[0]
             width *= self.operator.factors[1]
         return density, StaticFields(
             mean.expand(len(x), self.geometry.levels, height, width),
-            weights.expand(len(x), 1, height, width),
+            weights.expand(len(x), weights.shape[1] if weights.ndim == 4 else 1, height, width),
             site_features.expand(len(x), self.constants.site_features, height, width),
         )
 
@@ -109,48 +139,44 @@ class InverseProblem(nn.Module):
 
     # ---- The fine variable's lattice
 
-    def is_continuous(self, x: Tensor) -> Tensor:
-        """Which values are neither missing nor the exact zeros of a zero-inflated field."""
-        return x.isfinite() & ~((x == 0) & self.zero_inflated)
-
     def dequantize(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Add uniform noise within the lattice's cells, and give each field's term, −log q."""
-        step = self.column.step
-        if not step:
-            return x, x.new_zeros(len(x))
-        noisy = self.is_continuous(x)
-        dequantized = x + noisy * step * (uniform_like(x) - 0.5)
-        return dequantized, noisy.sum((1, 2, 3)).double() * math.log(step)
+        return self.bounds.dequantize(x, self.operator.factors)
 
     def quantize(self, x: np.ndarray) -> np.ndarray:
         """Round fine values to the lattice, if there is one."""
         step = self.column.step
         origin = self.column.origin or 0.0
-        return origin + ((x - origin) / step).round() * step if step else x
+        if not step:
+            return x
+        rounded = origin + ((x - origin) / step).round() * step
+        return rounded.clip(self.bounds.low, self.bounds.high)
 
     # ---- Draws
 
-    def observe_rows(self, rows: np.ndarray, on_training_grid: bool) -> np.ndarray:
+    def observe_rows(self, rows: np.ndarray, placement: Placement) -> np.ndarray:
         """The recorded observations of fine rows, in the shape of fields."""
         x = self.to_fields(rows)
-        density, static = self.density_for(x, on_training_grid)
-        return density.record(density.observe(x, static)).cpu().numpy()
+        density, static = self.density_for(x, placement)
+        return density.record(self.bounds.snap(density.observe(x, static))).cpu().numpy()
 
     @torch.no_grad()
-    def reconstruct_rows(self, rows: np.ndarray, on_training_grid: bool, n: int) -> np.ndarray:
+    def reconstruct_rows(self, rows: np.ndarray, placement: Placement, n: int) -> np.ndarray:
         """n fine fields for each row of recorded observations, in turn."""
         recorded = self.to_fields(rows)
         self.require_observable(recorded)
-        incomplete = recorded.isnan().any(1, keepdim=True)
-        recorded = recorded.masked_fill(incomplete, math.nan).repeat_interleave(n, 0)
-        density, static = self.density_for(recorded, on_training_grid, coarse=True)
-        return density.refine(density.denoise(recorded, static), static).cpu().numpy()
+        recorded = recorded.repeat_interleave(n, 0)
+        density, static = self.density_for(recorded, placement, coarse=True)
+        recorded = recorded.masked_fill(density.is_incomplete(recorded), math.nan)
+        members = density.refine(density.denoise(self.bounds.snap(recorded), static), static)
+        check_members(members, self.column, self.extremes)
+        return members.cpu().numpy()
 
     @torch.no_grad()
     def sample_rows(self, n: int) -> np.ndarray:
         """n fine rows on the training grid and the lattice, with training's land mask."""
         missing = self.climatology.missing.expand(n, -1, -1, -1)
-        density, static = self.density_for(missing, on_training_grid=True)
+        density, static = self.density_for(missing, Placement(on_training_grid=True))
         x = density.refine(density.sample_observation(missing, static), static)
         return self.quantize(x.cpu().numpy()).reshape(n, 1, *self.geometry.fine.shape)
 
@@ -158,8 +184,6 @@ class InverseProblem(nn.Module):
         """Refuse observations that no fine field could give."""
         if recorded.isinf().any():
             raise SurflowError("An observation is infinite, which this field cannot give. Mask it.")
-        if self.zero_inflated and not self.operator.noise and (recorded < 0).any():
-            least = recorded.nan_to_num(0).min()
-            raise SurflowError(
-                f"An observation is {least:g}, which this field cannot give. {CLIP_ADVICE}"
-            )
+        slack = math.inf if self.operator.noise else (self.operator.step or 0) / 2
+        if refusal := self.bounds.refusal(recorded, slack):
+            raise SurflowError(refusal)

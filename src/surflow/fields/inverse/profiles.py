@@ -85,7 +85,7 @@ class ProfileFlow(nn.Module):
             rows[complete] = self.value_scaler.centre + self.value_scaler.scale * draws
         return rows.view(len(field), *field.shape[2:], self.size).movedim(-1, 1)
 
-    def training_task(self, batches: list[Examples]) -> Task:
+    def training_task(self, batches: list[Examples], deadline: float) -> Task:
         """Initialise the flow, and return its task on a random set of places."""
         values, conditioning, held_out = batches[0]  # any other has the same places, in patches
         conditions = _as_rows(conditioning.field)

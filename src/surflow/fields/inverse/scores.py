@@ -15,12 +15,13 @@ from torch import Tensor
 from surflow.core.importance import Weighed, merged, weigh
 from surflow.core.interfaces import Account
 from surflow.core.ledger import Ledger
-from surflow.fields.model import FieldModel
+from surflow.fields.model import FieldModel, Placement
 from surflow.flows.accounting import ledger_of
 from surflow.schema.columns import ColumnInfo
 
+from .bounds import CLIP_ADVICE
 from .factorised import FactorisedDensity, StaticFields
-from .problem import CLIP_ADVICE, NOT_IDENTIFIED, InverseProblem
+from .problem import NOT_IDENTIFIED, InverseProblem
 
 
 class _Draws(NamedTuple):
@@ -59,25 +60,25 @@ class Scorer:
     def status(self) -> str:
         return "bound" if self.coarse or self.scheme else "exact"
 
-    def log_prob(self, rows: np.ndarray, on_training_grid: bool, k: int) -> np.ndarray:
+    def log_prob(self, rows: np.ndarray, placement: Placement, k: int) -> np.ndarray:
         """Each patch's score. If it is a bound, it is importance-weighted over k draws."""
         k = k if self.status == "bound" else 1
-        draws = self._draw(rows, on_training_grid, k)
+        draws = self._draw(rows, placement, k)
         if draws.weighed is None:
             return draws.for_all_patches(draws.mean_score)
         return draws.for_all_patches(draws.weighed.log_sum - math.log(k))
 
-    def terms(self, rows: np.ndarray, on_training_grid: bool) -> np.ndarray:
+    def terms(self, rows: np.ndarray, placement: Placement) -> np.ndarray:
         """One draw of the terms, of shape (patches, terms)."""
-        draws = self._draw(rows, on_training_grid, 1)
+        draws = self._draw(rows, placement, 1)
         if draws.weighed is None:
             return draws.for_all_patches(draws.mean_score.view(0, len(self.accounts)))
         return draws.for_all_patches(draws.weighed.terms.T)
 
-    def ledger(self, rows: np.ndarray, on_training_grid: bool, k: int) -> Ledger | None:
+    def ledger(self, rows: np.ndarray, placement: Placement, k: int) -> Ledger | None:
         """The ledger of the patches that have values to score, or None if none has."""
         k = k if self.status == "bound" else 1
-        patches, sizes, weighed, mean_score = self._draw(rows, on_training_grid, k)
+        patches, sizes, weighed, mean_score = self._draw(rows, placement, k)
         if weighed is None:
             return None
         lattice = None
@@ -93,20 +94,20 @@ class Scorer:
         unscored = int(patches.isfinite().sum() - sizes.sum())
         if unscored:
             notes.append(
-                "Blocks and profiles that have a gap have no observation: "
-                f"{_format_values(unscored)} unscored."
+                "Blocks and profiles that have a gap have no observation, nor have cells outside "
+                f"the domain: {_format_values(unscored)} unscored."
             )
         notes += self._notes(patches)
-        if self.problem.by_place and not on_training_grid:
+        if self.problem.by_place and not placement.on_training_grid:
             notes.append(
                 "This is not the training grid, so what was learnt of each place is not used."
             )
         return replace(ledger, lattice=lattice, scheme=self.scheme)._noting(*notes)
 
     @torch.no_grad()
-    def _draw(self, rows: np.ndarray, on_training_grid: bool, k: int) -> _Draws:
+    def _draw(self, rows: np.ndarray, placement: Placement, k: int) -> _Draws:
         fields = self.problem.to_fields(rows)
-        density, static = self.problem.density_for(fields, on_training_grid, self.coarse)
+        density, static = self.problem.density_for(fields, placement, self.coarse)
         patches, static = self.problem.to_patches(fields, static, self.coarse)
         sizes = self._scored_values(density, patches, static).isfinite().sum((1, 2, 3))
         scored = patches[sizes > 0]
@@ -163,23 +164,34 @@ class FineScorer(Scorer):
 
     def _draw_terms(self, density: FactorisedDensity, data: Tensor, static: StaticFields) -> Tensor:
         problem = self.problem
-        impossible = (data < 0).flatten(1).any(1) & problem.zero_inflated
-        x = data.clamp(min=0) if problem.zero_inflated else data
-        x, dequantization = problem.dequantize(density.mask_unobserved(x, static))
-        y = density.observe(x, static)
+        scale = 1.0 if problem.extremes is None else problem.extremes.range.diff().item() / 10
+        x, past_bounds = problem.bounds.confine(density.mask_unobserved(data, static), scale)
+        x, dequantization = problem.dequantize(x)
+        y = problem.bounds.snap(density.observe(x, static))
         # This moves from the detail to the observation, so that a rounded one's term is a mass.
-        log_volume = problem.is_continuous(y).sum((1, 2, 3)) * math.log(problem.operator.step or 1)
+        log_volume = problem.bounds.is_continuous(y).sum((1, 2, 3)) * math.log(
+            problem.operator.step or 1
+        )
         observation = density.observation_log_prob(y, static) + log_volume
         detail = density.detail_log_prob(x, static) - log_volume
-        terms = [observation.masked_fill(impossible, -math.inf), detail]
+        terms = [observation + past_bounds, detail]
         return torch.stack([dequantization, *terms] if self.column.step else terms)
 
     def _notes(self, data: Tensor) -> list[str]:
-        negative = int((data < 0).sum()) if self.problem.zero_inflated else 0
-        if not negative:
-            return []
-        count = _format_values(negative)
-        return [f"The field was never negative in training: {count} below 0. {CLIP_ADVICE}"]
+        bounds = self.problem.bounds
+        notes = []
+        sides = zip(bounds.excess(data), (bounds.low, bounds.high), ("min", "max"), strict=True)
+        for past, bound, keyword in sides:
+            if count := int((past > 0).sum()):
+                advice = CLIP_ADVICE.format(f"{keyword}={bound:g}")
+                notes.append(f"Past the bound of {bound:g}: {_format_values(count)} here. {advice}")
+        is_beside = bounds.in_blocks_with(data == bounds.low, self.problem.operator.factors)
+        if not self.column.step and (is_beside & (data == bounds.high)).any():
+            notes.append(
+                "Some blocks reach both bounds. A mean of just such values is an atom, which is "
+                "scored as if it were a density. Declare a step to avoid that."
+            )
+        return notes
 
 
 class ObservationScorer(Scorer):
@@ -205,7 +217,7 @@ class ObservationScorer(Scorer):
             "rounded" if operator.step else "continuous",
             step=operator.step,
             origin=0.0,
-            atoms=(0.0,) if problem.zero_inflated and not operator.noise else (),
+            atoms=() if operator.noise else problem.column.atoms,
             evidence="The operator's output.",
         )
         self.accounts = [
@@ -220,6 +232,7 @@ class ObservationScorer(Scorer):
         return data
 
     def _draw_terms(self, density: FactorisedDensity, data: Tensor, static: StaticFields) -> Tensor:
+        data = self.problem.bounds.snap(data)
         y = density.denoise(data, static)
         x = density.refine(y, static)
         detail = density.detail_log_prob(x, static)
@@ -232,9 +245,13 @@ class ObservationScorer(Scorer):
     def _prior_log_density(self, prior: FieldModel, x: Tensor) -> Tensor:
         problem = self.problem
         rows = x.cpu().numpy().reshape(len(x), 1, *problem.geometry.fine.observation_shape)
-        scores = torch.from_numpy(prior._row_scores(rows, False, 1)).to(x.device)
+        scores = torch.from_numpy(prior._row_scores(rows, Placement(on_training_grid=False), 1)).to(
+            x.device
+        )
         # The probabilities of a lattice's cells are a density that is flat within each.
-        return scores - problem.is_continuous(x).sum((1, 2, 3)) * math.log(problem.column.step or 1)
+        return scores - problem.bounds.is_continuous(x).sum((1, 2, 3)) * math.log(
+            problem.column.step or 1
+        )
 
     def _notes(self, data: Tensor) -> list[str]:
         return [NOT_IDENTIFIED]

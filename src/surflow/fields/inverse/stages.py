@@ -1,7 +1,7 @@
 """The linear steps of a forward operator, each with a model of the detail that it loses.
 
 Tensors of fields are (fields, levels, height, width). `weights` are the areas of the finest cells,
-with one level, and `site_features` are static features of those cells.
+which are 0 on land, and `site_features` are static features of those cells.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import adaptive_max_pool2d, pad
 
 from surflow import splits
 from surflow.core.modules import ModuleList
@@ -20,11 +20,10 @@ from surflow.spaces.blocks import from_blocks, to_blocks
 
 from .conditioning import Conditioning
 from .constants import InverseConstants
-from .parametrizations import Pair
 from .profiles import ProfileFlow
-from .raster import RasterAutoregression
+from .rasters import Raster, Rasters
 
-ConditionalModel = RasterAutoregression | ProfileFlow
+ConditionalModel = Raster | ProfileFlow
 
 
 class Factor(NamedTuple):
@@ -97,18 +96,16 @@ class BlockMeans(Stage):
 
     A halving replaces each pair of neighbours by its weighted mean, and so loses one number for
     each pair, which a raster model predicts. A block whose side is no power of two is padded with
-    cells of no weight. Each level is a map of its own.
+    cells of no weight, as land is. Each level is a map of its own.
 
     Args:
         sides: a block's height and width.
-        weighted: whether to use the weights. If not, all cells weigh the same.
-        zero_inflated: whether the field is never negative and has exact zeros.
-        constants: the sizes of the raster models.
+        weighted: whether to use the weights. If not, all cells of the domain weigh the same.
+        levels: the number of levels.
+        rasters: makes the raster models.
     """
 
-    def __init__(
-        self, sides: Sequence[int], weighted: bool, zero_inflated: bool, constants: InverseConstants
-    ) -> None:
+    def __init__(self, sides: Sequence[int], weighted: bool, levels: int, rasters: Rasters) -> None:
         super().__init__()
         self.sides = sides
         self.weighted = weighted
@@ -120,13 +117,11 @@ class BlockMeans(Stage):
                 self.windows.append((1, 2))
             if done < vertical:
                 self.windows.append((2, 1))
-        self.halvings = ModuleList(
-            RasterAutoregression(Pair(zero_inflated), constants) for _ in self.windows
-        )
+        self.halvings = ModuleList(rasters.pairs(levels) for _ in self.windows)
 
     def observe(self, x: Tensor, weights: Tensor) -> Tensor:
         weights = self._cell_weights(weights, x.shape[2:])
-        totals = to_blocks(x * weights, self.sides).sum(-1)
+        totals = to_blocks((x * weights).where(weights > 0, 0), self.sides).sum(-1)
         return totals / to_blocks(weights, self.sides).sum(-1)
 
     def factors(self, x: Tensor, weights: Tensor, site_features: Tensor) -> Iterator[Factor]:
@@ -137,6 +132,7 @@ class BlockMeans(Stage):
         for halving, window, share in zip(self.halvings, self.windows, shares, strict=True):
             first, second = to_blocks(x, window).unbind(-1)
             x = torch.where(share < 1, share * first + (1 - share) * second, first)
+            x = torch.where(share > 0, x, second)
             pairs = torch.cat([first, second], 1)
             yield Factor(halving, pairs, Conditioning(x, site_features, share))
 
@@ -156,10 +152,12 @@ class BlockMeans(Stage):
         return _resize_blocks(x, self.padded_sides, self.sides, 0).view(len(y), levels, *grid)
 
     def _cell_weights(self, weights: Tensor, grid: Sequence[int]) -> Tensor:
-        return weights if self.weighted else weights.new_ones(len(weights), 1, *grid)
+        if self.weighted:
+            return weights
+        return (adaptive_max_pool2d(weights, list(grid)) > 0).to(weights)
 
     def _shares(self, weights: Tensor, grid: Sequence[int], levels: int) -> Iterator[Tensor]:
-        """For each halving, the first cell's share of each pair's weight; 1 beside padding."""
+        """For each halving, the first cell's share of each pair's weight; 0 or 1 beside land."""
         weights = levels_as_maps(self._cell_weights(weights, grid), levels)
         weights = _resize_blocks(weights, self.sides, self.padded_sides, 0)
         for window in self.windows:
@@ -167,7 +165,7 @@ class BlockMeans(Stage):
             weights = pairs.sum(-1)
             # A pole's cell may weigh next to nothing, and must not be taken for padding.
             share = (pairs[..., 0] / weights).clamp(1e-12, 1 - 1e-12)
-            yield torch.where(pairs[..., 1] > 0, share, 1)
+            yield share.where(pairs[..., 0] > 0, 0).where(pairs[..., 1] > 0, 1)
 
 
 def _resize_blocks(x: Tensor, old: Sequence[int], new: Sequence[int], fill: float) -> Tensor:

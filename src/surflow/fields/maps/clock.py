@@ -99,6 +99,6 @@ def _ticks(times: xr.DataArray) -> np.ndarray:
         )
     if values.dtype.kind not in "iuf":
         raise SurflowError(
-            f"{times.name!r} holds neither dates nor numbers. Convert it, as with pandas.to_datetime."
+            f"{times.name!r} holds neither dates nor numbers. Convert it with pandas.to_datetime."
         )
     return values.astype(float)

@@ -121,10 +121,11 @@ class MapModel(FieldModel):
             "flag_values": np.arange(len(SHAPES), dtype=float),
             "flag_meanings": " ".join(SHAPES),
         }
+        p_value = score.copy(data=np.exp(-score.data))
         findings = xr.Dataset(
             {
                 "score": score.assign_attrs(long_name="-log p, which is higher where stranger"),
-                "p_value": np.exp(-score).assign_attrs(long_name="share of sound cells as strange"),
+                "p_value": p_value.assign_attrs(long_name="share of sound cells as strange"),
                 "value": value.assign_attrs(in_units, long_name="observed value"),
                 "low": low.assign_attrs(in_units, long_name="lower end of the expected 99%"),
                 "high": high.assign_attrs(in_units, long_name="upper end of the expected 99%"),
@@ -276,4 +277,4 @@ class MapModel(FieldModel):
         typical: np.ndarray,
         worst: np.ndarray,
     ) -> Exhibits:
-        return collect_exhibits(self._density, self._layout, self._stack(data))
+        return collect_exhibits(self._density, self._layout, self._layout.select(data))

@@ -43,7 +43,7 @@ class Setting:
 
     def maps(self, window: Window, x: np.ndarray, climatology: Climatology | None) -> Maps:
         """A window's values as maps. Those outside the domain are dropped."""
-        *others, times, _, rows, columns = window.positions
+        *_, times, _, rows, columns = window.positions
         if np.isinf(x).any():
             raise SurflowError("The field holds an infinite value. Make it NaN.")
         layers = self.layers_of(window)
@@ -129,7 +129,7 @@ class Stack:
         return Stack(x, setting, self.like.expand_dims(sample=n), self.has_time)
 
     def label(self, results: Array, dim: str) -> xr.DataArray:
-        """Put results like x on the data's coordinates, with `dim` first in place of the variables."""
+        """Put results like x on the data's coordinates. `dim` comes first, for the variables."""
         results = np.moveaxis(results, VARIABLE, 0)
         if not self.has_time:
             results = results[..., 0, :, :]

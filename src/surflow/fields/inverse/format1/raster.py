@@ -10,16 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from surflow.common.errors import SurflowError
-from surflow.conditionals.scalar import Scalar
-from surflow.core.randomness import random_permutation
-from surflow.training import Task
+from surflow.fields.inverse.conditioning import Conditioning, average_onto
+from surflow.fields.inverse.constants import InverseConstants
 
-from .conditioning import Conditioning, Examples, average_onto
-from .constants import InverseConstants
 from .parametrizations import Cells, Parametrization
+from .scalar import Scalar
 
-MAX_TRAINING_CELLS = 150_000
 CELLS_AT_ONCE = 2**14
 
 
@@ -84,28 +80,6 @@ class RasterAutoregression(nn.Module):
             flat[positions, :n] = parametrization.decode(number, cells)
         inside = slice(self.reach, -self.reach)
         return canvas[:, inside, inside, :n].permute(0, 3, 1, 2)
-
-    def training_task(self, batches: list[Examples]) -> Task:
-        """Fit what needs no gradients, and return the network's task on a random set of cells."""
-        first = batches[0].values
-        if self.parametrization.zero_inflated and (first > 0).any():
-            self.log_offset.copy_(first[first > 0].median() / 20)
-        most = MAX_TRAINING_CELLS // len(batches)
-        parts = []
-        for values, conditioning, held_out in batches:
-            canvas = self._canvas(values, conditioning)
-            positions = self._free_positions(canvas)
-            positions = positions[random_permutation(len(positions))[:most]]
-            held_share = pad(average_onto(held_out, values), [self.reach] * 4)
-            number, features, allowed, _ = self._encode(canvas, positions)
-            parts.append((number, features, allowed, held_share.flatten()[positions] > 0.5))
-        number, features, allowed, is_held = (torch.cat(part) for part in zip(*parts, strict=True))
-        if not 0 < is_held.sum() < len(is_held) - 10:
-            raise SurflowError(
-                "Too little of the field has values, on one side or the other of the held-out "
-                "blocks."
-            )
-        return self.scalar.task(number, features, allowed, is_held)
 
     def _canvas(self, values: Tensor, conditioning: Conditioning) -> Tensor:
         field, site_features, share = conditioning

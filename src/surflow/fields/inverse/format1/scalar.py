@@ -1,4 +1,4 @@
-"""The distribution of one number given features, for models that are not tables.
+"""The distribution of one number given features.
 
 A link function puts the number t on the whole line, as u. A linear regression on the whitened
 features predicts u, and a network gives a mixture of logistics for the standardised residual r:
@@ -14,13 +14,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from surflow.conditionals.column.mixture import bounded_scales, sample_mixture
 from surflow.core.modules import Float64Module
 from surflow.core.stats import choose
 from surflow.kernels.cells import log_cell_mass
 from surflow.nets.dense import Dense
-from surflow.training import Rows, Task
-
-from .column.mixture import bounded_scales, sample_mixture
 
 NARROW = 1e-6  # the mass of a cell this wide, over its width, is a density
 OUTCOMES = 3
@@ -42,31 +40,6 @@ class _Regression(Float64Module):
 
     def whiten(self, features: Tensor) -> Tensor:
         return torch.addmm(self.whitening[:, 0], features, self.whitening[:, 1:].T)
-
-    def fit_whitening(self, features: Tensor) -> None:
-        """Decorrelate (rows, features), by the inverse square root of their correlation matrix.
-
-        Neighbours in a smooth field are nearly equal, and what matters is how they differ.
-        """
-        centre = features.mean(0)
-        scale = features.std(0, correction=0)
-        scale = torch.where(scale > 1e-9 * centre.abs(), scale, math.inf)  # a constant becomes 0
-        standard = (features - centre) / scale
-        variances, directions = torch.linalg.eigh(standard.T @ standard / len(standard))
-        gains = (variances.clamp(min=0) + 1e-4).rsqrt()
-        matrix = (directions * gains) @ directions.T / scale
-        self.whitening = torch.cat([-matrix @ centre[:, None], matrix], 1)
-
-    def fit_slopes(self, features: Tensor, u: Tensor) -> None:
-        """Fit a ridge regression, whose penalty is stronger with many features and few rows."""
-        white = self.whiten(features)
-        centred = white - white.mean(0)
-        count = white.shape[1]
-        penalty = (1 + count**2 / len(u)) * torch.eye(count).to(white)
-        self.slopes = torch.linalg.solve(centred.T @ centred + penalty, centred.T @ u)
-        residuals = u - white @ self.slopes
-        floor = 1e-4 * u.std() + 1e-30
-        self.spread = torch.stack([residuals.mean(), residuals.std().clamp(min=floor)])
 
 
 class Scalar(nn.Module):
@@ -98,7 +71,7 @@ class Scalar(nn.Module):
     def log_prob(self, t: Tensor, features: Tensor, allowed: Tensor) -> Tensor:
         """(rows,): the log density of an ordinary number, or the log probability of an atom."""
         tensors, log_jacobian = self._standardize(t, features, allowed)
-        return self._network_log_prob(None, *tensors)[0] + log_jacobian
+        return self._network_log_prob(*tensors)[0] + log_jacobian
 
     def sample(self, features: Tensor, allowed: Tensor) -> Tensor:
         """Draw one number for each row."""
@@ -109,17 +82,6 @@ class Scalar(nn.Module):
         t = self._invert_link(white @ self.frame.slopes + mean + spread * residual)
         codes = choose(log_outcomes.exp())
         return torch.where(codes == NUMERIC, t, (codes == ONE).double())
-
-    def task(self, t: Tensor, features: Tensor, allowed: Tensor, held: Tensor) -> Task:
-        """Fit the regression to the rows that are not `held` out, and return the network's task."""
-        self.frame.fit_whitening(features[~held])
-        codes, u, _ = self._apply_link(t, allowed)
-        ordinary = (codes == NUMERIC) & ~held
-        if ordinary.sum() > 1:
-            self.frame.fit_slopes(features[ordinary], u[ordinary])
-        tensors, _ = self._standardize(t, features, allowed)
-        rows = Rows(tensors, torch.ones_like(t))
-        return Task(self, Scalar._network_log_prob, rows.subset(~held), rows.subset(held))
 
     def _apply_link(self, t: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each row's outcome, u, and log du/dt."""
@@ -161,9 +123,9 @@ class Scalar(nn.Module):
         return log_outcomes, outputs[OUTCOMES:].unflatten(0, (3, -1))
 
     def _network_log_prob(
-        self, parts: None, white: Tensor, residual: Tensor, codes: Tensor, allowed: Tensor
+        self, white: Tensor, residual: Tensor, codes: Tensor, allowed: Tensor
     ) -> Tensor:
-        """The (1, rows) score of the outcome and the residual, as a task of one part gives it."""
+        """The (1, rows) score of the outcome and the residual."""
         log_outcomes, mixture = self._run_network(white, allowed)
         cells = torch.stack([residual, residual, torch.full_like(residual, NARROW)])
         log_density = log_cell_mass(mixture[None], cells[None, :, None]) - math.log(NARROW)
