@@ -39,6 +39,7 @@ nav:
       - ledger.md
       - discrete.md
       - fields.md
+      - maps.md
       - information.md
       - large.md
       - command-line.md

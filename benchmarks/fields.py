@@ -1,4 +1,4 @@
-"""Fields and observation operators. Most parts run an example, which also redraws its picture."""
+"""Profiles, spectra and grid points. A part that runs an example also redraws its picture."""
 
 import tempfile
 from pathlib import Path
@@ -37,8 +37,9 @@ def lazy(folder):
 
 
 if __name__ == "__main__":
-    parts = {name: example(name, "fields") for name in ("downscaling", "profiles", "products")}
-    run(
-        __doc__,
-        parts | {"plumes": example("plumes", "fields/Indian_pines_corrected.npy"), "dask": lazy},
-    )
+    parts = {
+        "profiles": example("profiles", "fields"),
+        "plumes": example("plumes", "fields/Indian_pines_corrected.npy"),
+        "dask": lazy,
+    }
+    run(__doc__, parts)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from seas import small_budget
 from stations import daily_weather, every_kind
 
 import surflow as sf
@@ -49,6 +50,7 @@ def briefly(monkeypatch):
 def one_step(monkeypatch):
     """For tests of an interface."""
     cut_short(monkeypatch, 1e-9)
+    small_budget(monkeypatch, steps=1, examples=1000)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import pytest
 import torch
 import xarray as xr
 from conftest import station_records
+from seas import small_budget
 
 import surflow as sf
 from surflow import densities, layers, maps, spaces, splits
@@ -123,6 +124,8 @@ def cases(device):
     yield partial(run, "images", images, every)
     yield partial(run, "tokens", tokens, "sample", method="argmax")
     yield partial(run, "rain", rain, "ledger sample observe", operator=sf.operators.Coarsen(2))
+    maps = rain.where(rain < 2) + np.arange(4)[:, None]
+    yield partial(run, "maps", maps, "sample impute anomalies", grid=("y", "x"), time="time")
     column = sf.operators.Column([0.25] * 4, noise=0.1)
     yield partial(
         run,
@@ -144,6 +147,7 @@ if __name__ == "__main__":
         1,
         2,
     )  # one step of each training
+    small_budget(pytest.MonkeyPatch(), steps=1, examples=300)
     table._orders = lambda problem: [tuple(range(problem.space.size))]
     if sys.argv[1] == "simulated":
         from simulated_device import DEVICE, Simulation

@@ -1,7 +1,7 @@
 """One variable's distribution at a cell, given the cells that are known."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,15 @@ from surflow.conditionals.correction.networks import CellNetworks, Start
 
 from .climatology import SITE_FEATURES
 from .evidence import Covariate, Evidence
-from .inputs import Standardizer, count_inputs, describe
-from .kriging import Canvas, krige
+from .inputs import (
+    Standardizer,
+    count_inputs,
+    covariate_errors,
+    describe,
+    local_scales,
+    with_regression,
+)
+from .kriging import Canvas, Kriged, krige
 from .orders import Search
 
 COMPONENTS = 8
@@ -44,7 +51,12 @@ class Sources(NamedTuple):
     def covariates(self) -> int:
         """The number of covariates."""
         normals = 0 if self.harmonics is None else 1 + bool(self.harmonics)
-        return self.before + self.after + len(self.others) + normals
+        return self.regressors + normals
+
+    @property
+    def regressors(self) -> int:
+        """The number of the first covariates, which are not the climatology."""
+        return self.before + self.after + len(self.others)
 
 
 class Question(NamedTuple):
@@ -73,9 +85,11 @@ class CellModel(nn.Module):
 
     Attributes:
         furthest: how many spreads from its kriged mean a draw may lie. Few examples lay further.
+        slopes: (regressors,) of the regression on those covariates' kriging errors.
     """
 
     furthest: Tensor
+    slopes: Tensor
 
     def __init__(
         self,
@@ -96,6 +110,7 @@ class CellModel(nn.Module):
         reads = [range(inputs)]
         self.networks = CellNetworks([[features]], reads, size, COMPONENTS, False, constants)
         self.register_buffer("furthest", torch.tensor(math.inf))
+        self.register_buffer("slopes", torch.zeros(sources.regressors))
 
     def covariates(self, evidence: Evidence, maps: np.ndarray) -> list[Covariate]:
         """Those of some maps, in the order of `Sources`."""
@@ -121,15 +136,40 @@ class CellModel(nn.Module):
         canvas = evidence.canvas(self.variable, maps, self.covariates(evidence, maps), turns)
         return Question(evidence, maps, canvas, search)
 
+    def _krige(self, question: Question, cells: np.ndarray) -> tuple[Kriged, Tensor]:
+        """The kriging of some cells, and the canvas at those cells themselves."""
+        evidence, _, canvas, search = question
+        table = evidence.covariances[self.variable].table(*evidence.maps.shape)
+        at_cell = canvas.values.reshape(-1, canvas.values.shape[-1])[cells]
+        return krige(table, canvas, cells, search), torch.from_numpy(at_cell)
+
+    def fit_slopes(self, examples: Iterable[tuple[Question, np.ndarray]]) -> None:
+        """Regress the cells' kriging errors on those of the covariates, in local scales."""
+        if not len(self.slopes):
+            return
+        rows = []
+        for question, cells in examples:
+            kriged, at_cell = self._krige(question, cells)
+            own = at_cell[:, :1] - kriged.means[:, :1]
+            errors = torch.cat([own, covariate_errors(kriged, at_cell)[:, : len(self.slopes)]], 1)
+            spread = kriged.deviations * local_scales(kriged)[:, 0].hypot(torch.ones(()))
+            rows.append((errors / spread[:, None])[kriged.slots[:, 0] >= 0].double())
+        errors = torch.cat(rows)
+        gram = errors.T @ errors
+        ridge = gram.diagonal()[1:] * (1e-4 + 10 / max(len(errors), 1)) + 1e-6 * gram[0, 0] + 1e-30
+        self.slopes.copy_(torch.linalg.solve(gram[1:, 1:] + ridge.diag(), gram[1:, 0]))
+
     def describe(self, question: Question, cells: np.ndarray) -> tuple[Tensor, Start]:
         """The raw inputs and the start, at positions in the flattened canvas."""
-        evidence, _, canvas, search = question
+        evidence = question.evidence
         j = self.variable
         index = question.locate(cells)
-        kriged = krige(evidence.covariances[j].table(*evidence.maps.shape), canvas, cells, search)
-        at_cell = canvas.values.reshape(-1, canvas.values.shape[-1])[cells]
-        normal = evidence.normal(j, index)
-        inputs, start = describe(self.features, kriged, *map(torch.from_numpy, (at_cell, normal)))
+        kriged, at_cell = self._krige(question, cells)
+        if len(self.slopes):
+            kriged = with_regression(kriged, at_cell, self.slopes.cpu().float())
+        normal = torch.from_numpy(evidence.normal(j, index))
+        size = evidence.covariances[j].size.item()
+        inputs, start = describe(self.features, kriged, at_cell, normal, size)
         if normals := evidence.maps.normals:
             own_map, row, column = index
             sites = normals.sites[normals.layers[own_map], j, :, row, column]

@@ -89,6 +89,7 @@ def fit_climatology(
     helps = False
     for j in range(variables):
         completed = _complete(values[:, j], layers, design, wraps, deadline)
+        variance = float(np.nanvar(values[:, j]))  # the layers may differ too
         has_values = ~np.isnan(values[:, j]).all((1, 2))
         for layer in range(count):
             own = layers == layer
@@ -103,7 +104,7 @@ def fit_climatology(
             observed = values[own, j][fitted]
             anomalies = observed - (means[own, j] + seasons[own, j])[fitted]
             sites[layer, j] = _describe_sites(anomalies)
-            helps |= _gains(observed, anomalies)
+            helps |= _gains(observed, anomalies, variance)
     if not helps:
         return None
     climatology = Climatology()
@@ -200,8 +201,8 @@ def _describe_sites(anomalies: np.ndarray) -> np.ndarray:
     return np.stack([*features, *np.meshgrid(*axes, indexing="ij")])
 
 
-def _gains(values: np.ndarray, anomalies: np.ndarray) -> bool:
+def _gains(values: np.ndarray, anomalies: np.ndarray, variance: float) -> bool:
     """Whether the anomalies are smaller than the values, on the whole or at the finest scale."""
-    whole = np.nanmean(anomalies**2) < GAIN * np.nanvar(values)
+    whole = np.nanmean(anomalies**2) < GAIN * variance
     fine = [np.nanmean(np.abs(part - local_mean(part))) for part in (anomalies, values)]
     return bool(whole or fine[0] < GAIN * fine[1])

@@ -36,8 +36,10 @@ class Covariance(Float64Module):
     Attributes:
         bumps: (OCTAVES, 4) each one's log variance, two log stretches and shear.
         rest: the logs of the nugget, and of the cusp's w, a and b.
+        size: the root mean square of the field, which neighbourhoods hardly show.
     """
 
+    size: Tensor
     bumps: Tensor
     rest: Tensor
 
@@ -47,6 +49,7 @@ class Covariance(Float64Module):
         bumps[:, 0] = torch.linspace(-6, -1, OCTAVES)
         self.register_float64("bumps", bumps)
         self.register_float64("rest", [-7, -5, -2, -2])
+        self.register_float64("size", 1.0)
         self._tables: dict[tuple[float, ...], np.ndarray] = {}
 
     def table(self, height: int, width: int) -> np.ndarray:
@@ -62,6 +65,8 @@ class Covariance(Float64Module):
 
     def fit(self, values: np.ndarray, wraps: bool, deadline: float) -> None:
         """Maximise the likelihood of neighbourhoods at every stride in (maps, height, width)."""
+        if np.isfinite(values).any():
+            self.size.fill_(math.sqrt(np.nanmean(np.square(values))) or 1.0)
         places, y = _draw_neighbourhoods(self.table(*values.shape[1:]), values, wraps)
         if len(y) < 5:  # the maps are tiny or flat
             return

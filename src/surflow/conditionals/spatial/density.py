@@ -68,7 +68,7 @@ class Networks(nn.Module):
             self.around.append(CellModel(j, features[j], both_ways, size, constants))
 
 
-@register("MapDensity")
+@register("fields.MapDensity")
 class MapDensity(Float64Module):
     """The distribution of maps of several variables.
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.ndimage import minimum_filter, uniform_filter1d
-from torch import Tensor, nn
+from torch import Tensor
 
 from surflow.conditionals.anomalies.calibration import Calibration
 from surflow.conditionals.anomalies.surprise import expected_range, outside_support, surprise
 from surflow.conditionals.column.cdf import ConditionalCDF
 from surflow.conditionals.column.conditional import Conditional
-from surflow.core.modules import ModuleList
+from surflow.core.modules import Float64Module, ModuleList
 
 from .cells import CellModel, Question
 from .evidence import Evidence
@@ -50,12 +50,20 @@ class Findings(NamedTuple):
     high: np.ndarray
 
 
-class FaultCalibration(nn.Module):
-    """What the held-out cells of one variable gave for each statistic."""
+class FaultCalibration(Float64Module):
+    """What the held-out cells of one variable gave for each statistic.
+
+    Attributes:
+        correlations: (shapes,) the mean correlation between the normal scores that are summed. It
+            lets a stripe that has gaps be compared with a whole one.
+    """
+
+    correlations: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.shapes = ModuleList(Calibration(least_scale=0.2) for _ in SHAPES)
+        self.register_float64("correlations", torch.zeros(len(SHAPES)))
         self.open = Calibration(least_scale=0.5)
         self.coastal = Calibration(least_scale=0.5)
 
@@ -66,7 +74,10 @@ class FaultCalibration(nn.Module):
         if not wanted.any():
             return
         question, cells = _ask(model, evidence, wanted)
-        statistics = _statistics(model, question, cells)
+        sums, counts = _sums(model, question, cells)
+        pairs = (counts * (counts - 1)).sum(1).clamp(min=1)
+        self.correlations = ((sums.square() - counts).sum(1) / pairs).clamp(0, 1) * (pairs > 1)
+        statistics = self._statistics(sums, counts)
         weights = torch.ones_like(statistics[0])
         for calibration, own in zip(self.shapes, statistics, strict=True):
             calibration.fit(own, weights)
@@ -86,7 +97,7 @@ class FaultCalibration(nn.Module):
             return findings
         question, cells = _ask(model, evidence, wanted)
         index = question.locate(cells)
-        worst, blamed = self._surprises(_statistics(model, question, cells)).max(0)
+        worst, blamed = self._surprises(self._statistics(*_sums(model, question, cells))).max(0)
         is_coastal = _is_coastal(model, question, cells)
         score = torch.where(is_coastal, self.coastal.surprise(worst), self.open.surprise(worst))
         is_outside, _ = outside_support(model.features.coding, _values(model, question, cells))
@@ -99,6 +110,9 @@ class FaultCalibration(nn.Module):
                 findings.low[question.locate(own)] = low.cpu().numpy()
                 findings.high[question.locate(own)] = high.cpu().numpy()
         return findings
+
+    def _statistics(self, sums: Tensor, counts: Tensor) -> Tensor:
+        return sums.abs() / (counts + self.correlations[:, None] * counts * (counts - 1)).sqrt()
 
     def _surprises(self, statistics: Tensor) -> Tensor:
         pairs = zip(self.shapes, statistics, strict=True)
@@ -117,13 +131,14 @@ def _values(model: CellModel, question: Question, cells: np.ndarray) -> Tensor:
     )
 
 
-def _statistics(model: CellModel, question: Question, cells: np.ndarray) -> Tensor:
-    """(shapes, cells): the size of the normal score, or for a stripe of its sum along it."""
+def _sums(model: CellModel, question: Question, cells: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Two (shapes, cells): the normal score or its sum along a stripe, and of how many cells."""
     known = question.canvas.turns == KNOWN
     wanted = np.zeros(known.shape, np.float32)
     wanted.ravel()[cells] = 1
     mode = "wrap" if question.canvas.wraps else "constant"
-    statistics = []
+    sums = []
+    counts = []
     for name, search in SHAPES.items():
 
         def summed(values: np.ndarray, name: str = name) -> np.ndarray:
@@ -139,9 +154,9 @@ def _statistics(model: CellModel, question: Question, cells: np.ndarray) -> Tens
             z.ravel()[own] = _normal_score(conditional, _values(model, question, own)).cpu().numpy()
         if name in _AXES:
             z = 2 * np.arcsinh(z / 2)  # one spike makes no stripe
-        total = summed(z) / np.sqrt(summed(needed.astype(float)).clip(min=1))
-        statistics.append(np.abs(total.ravel()[cells]))
-    return model.features.tensor(np.stack(statistics))
+        sums.append(summed(z).ravel()[cells])
+        counts.append(summed(needed.astype(float)).ravel()[cells].round())
+    return model.features.tensor(np.stack(sums)), model.features.tensor(np.stack(counts))
 
 
 def _normal_score(conditional: Conditional, x: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Fitting a `MapDensity`: marginals, climatology, covariances, networks and calibration."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ MARGINAL_CELLS = 2**19
 EXAMPLES = 300_000
 EXAMPLES_A_SECOND = 30_000  # under a time limit, there are no more for each second of it
 HELD_OUT_EXAMPLES = 16_000
+REGRESSION_EXAMPLES = 20_000
 CALIBRATION_CELLS = 40_000
 STEPS = 4000
 ANYWHERE_SHARE = 0.25  # of the examples, steps and time, beside networks that know each place
@@ -145,21 +147,14 @@ class _Trainer(NamedTuple):
 
             model = networks.earlier[j]
             limit = within(own_deadline, 0.45)
-            counts = self._counts(limit)
-            rounds = [
-                reading_rounds(model, evidence, *own, rng)
-                for own in zip(sides, counts, strict=True)
-            ]
-            self._train(model, rounds, limit, "likelihood")
+            rounds = [partial(reading_rounds, model, evidence, side, rng) for side in sides]
+            self._train(model, rounds, self._counts(limit), limit, "likelihood")
 
             model = networks.around[j]
             limit = within(own_deadline, 0.85)
-            counts = self._counts(limit, most=8 * int(known.sum()))
-            rounds = [
-                hidden_rounds(model, evidence, cloudy, *own, rng)
-                for own in zip(sides, counts, strict=True)
-            ]
-            self._train(model, rounds, limit, "gaps")
+            rounds = [partial(hidden_rounds, model, evidence, cloudy, side, rng) for side in sides]
+            self._train(model, rounds, self._counts(limit, 8 * int(known.sum())), limit, "gaps")
+
             most = CALIBRATION_CELLS * self._counts(own_deadline, speed=3)[0] // EXAMPLES
             networks.faults[j].fit(model, evidence, _some_cells(sides[1], most, rng))
 
@@ -171,12 +166,19 @@ class _Trainer(NamedTuple):
         return int(count), int(min(count / 3, HELD_OUT_EXAMPLES))
 
     def _train(
-        self, model: CellModel, sides: Sequence[Iterable[Round]], deadline: float, job: str
+        self,
+        model: CellModel,
+        sides: Sequence[Callable[[int], Iterable[Round]]],
+        counts: tuple[int, int],
+        deadline: float,
+        job: str,
     ) -> None:
         if not model.networks.factors:  # the variable is constant
             return
         with torch.no_grad():
-            described = [self._describe(model, rounds) for rounds in sides]
+            model.fit_slopes(sides[0](min(counts[0], REGRESSION_EXAMPLES)))
+            pairs = zip(sides, counts, strict=True)
+            described = [self._describe(model, rounds(count)) for rounds, count in pairs]
             model.standardizer.fit(described[0][0])
             model.furthest.fill_(_furthest(described[0][1]))
             training, held_out = (self._rows(model, *side) for side in described)

@@ -48,7 +48,7 @@ def under_clouds(evidence: Evidence, rng: np.random.Generator) -> Evidence:
 
 
 def reading_rounds(
-    model: CellModel, evidence: Evidence, allowed: np.ndarray, count: int, rng: np.random.Generator
+    model: CellModel, evidence: Evidence, allowed: np.ndarray, rng: np.random.Generator, count: int
 ) -> Iterator[Round]:
     """About `count` of the `allowed` (maps, height, width) cells, given the earlier ones."""
     maps = rng.permutation(np.flatnonzero(allowed.any((1, 2))))
@@ -71,8 +71,8 @@ def hidden_rounds(
     evidence: Evidence,
     cloudy: Evidence,
     allowed: np.ndarray,
-    count: int,
     rng: np.random.Generator,
+    count: int,
 ) -> Iterator[Round]:
     """The same for cells in holes, in empty maps and in the shapes that `faults` leaves out.
 

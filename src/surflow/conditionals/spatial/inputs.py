@@ -63,12 +63,34 @@ def count_kriging_inputs() -> int:
 
 def local_scales(kriged: Kriged) -> Tensor:
     """(rows, whitened channels): the root mean square of the innovations, the nearest first."""
-    prior = 0.02  # the weight of the typical scale, which is 1, for a cell with few neighbours
     weight = (kriged.slots >= 0).float() @ _WEIGHTS
     squares = kriged.innovations.square() @ _WEIGHTS
-    prior_weight = prior * (weight < 0.5)[:, None]
+    prior_weight = (0.8 - weight[:, None]).clamp(min=0)  # that of the typical scale, which is 1
     mean_squares = (squares + prior_weight) / (weight[:, None] + prior_weight)
     return (mean_squares + CALMEST**2).sqrt().clamp(max=ROUGHEST)
+
+
+def covariate_errors(kriged: Kriged, at_cell: Tensor) -> Tensor:
+    """(rows, covariates): each one's own kriging error at the cell, or 0 if it is unknown there."""
+    count = kriged.innovations.shape[1] - 1
+    errors = at_cell[:, 1 : 1 + count] - kriged.means[:, 1 : 1 + count]
+    return errors * at_cell[:, 1 + count : 1 + 2 * count]
+
+
+def with_regression(kriged: Kriged, at_cell: Tensor, slopes: Tensor) -> Kriged:
+    """Krige only what a regression on the first covariates leaves. This is regression kriging.
+
+    A cell keeps plain kriging if the regression makes its neighbours much rougher.
+    """
+    count = kriged.innovations.shape[1] - 1
+    slopes = nn.functional.pad(slopes, (0, count - len(slopes)))
+    known_slopes = slopes * at_cell[:, 1 + count : 1 + 2 * count]
+    own = kriged.innovations[:, 0]
+    left = own - (known_slopes[..., None] * kriged.innovations[:, 1:]).sum(1)
+    holds = left.square() @ _WEIGHTS <= 2 * own.square() @ _WEIGHTS + CALMEST**2
+    kriged.means[:, 0] += holds * (covariate_errors(kriged, at_cell) @ slopes)
+    kriged.innovations[:, 0] = left.where(holds[:, None], own)
+    return kriged
 
 
 def describe_kriging(kriged: Kriged, scale: Tensor, spread: Tensor) -> list[Tensor]:
@@ -98,7 +120,7 @@ def describe_kriging(kriged: Kriged, scale: Tensor, spread: Tensor) -> list[Tens
 
 
 def describe(
-    features: CellFeatures, kriged: Kriged, at_cell: Tensor, normal: Tensor
+    features: CellFeatures, kriged: Kriged, at_cell: Tensor, normal: Tensor, size: float
 ) -> tuple[Tensor, Start]:
     """The (rows, inputs) of some cells, and their start.
 
@@ -107,12 +129,13 @@ def describe(
         kriged: the kriging of a canvas from `Evidence`.
         at_cell: (rows, channels) that canvas at the cells themselves. Only the covariates are read.
         normal: (rows,) what was taken from the first feature to make it an anomaly.
+        size: the root mean square of all those anomalies.
     """
     covariates = kriged.innovations.shape[1] - 1
     scales = local_scales(kriged)
     scale = scales[:, 0]
-    spread = kriged.deviations * scale
-    spread = spread.clamp(max=2).hypot(_least_spread(features))
+    spread = (kriged.deviations * scale).clamp(max=4 * size)
+    spread = spread.where(kriged.slots[:, 0] >= 0, size).hypot(_least_spread(features))
     level = kriged.means[:, 0] + normal
     others = slice(1 + 2 * covariates, None)
     second = kriged.means[:, others][:, 0]

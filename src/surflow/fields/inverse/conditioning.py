@@ -1,9 +1,11 @@
 """What the conditional models of maps and of profiles take: a conditioning field, and examples."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
+
+Span: TypeAlias = tuple[float, float] | None
 
 
 class Conditioning(NamedTuple):
@@ -14,11 +16,13 @@ class Conditioning(NamedTuple):
             cells. It is NaN where the values are missing.
         site_features: static features of each place, on a grid of any fineness.
         share: for pairs of cells, the first one's share of the pair's weight.
+        span: for drawing pairs, the least and the greatest value that is wanted.
     """
 
     field: Tensor
     site_features: Tensor
     share: Tensor | None = None
+    span: Span = None
 
 
 class Examples(NamedTuple):

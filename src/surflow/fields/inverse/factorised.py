@@ -21,7 +21,7 @@ from surflow.core.randomness import normal_like
 from surflow.operators import Chain, Coarsen, Linear
 from surflow.training import Settings, optimize, within
 
-from .conditioning import Conditioning, Examples
+from .conditioning import Conditioning, Examples, Span
 from .kriged import KrigedMaps
 from .profiles import ProfileFlow
 from .rasters import Rasters
@@ -169,11 +169,14 @@ class FactorisedDensity(nn.Module):
         mean = self.observe(static.mean, static)
         return _sample_coarse(self.denoiser, recorded - mean, static) + mean
 
-    def refine(self, y: Tensor, static: StaticFields) -> Tensor:
-        """A draw from p(x | y): fine fields that have exactly this noise-free observation."""
+    def refine(self, y: Tensor, static: StaticFields, span: Span = None) -> Tensor:
+        """A draw from p(x | y): fine fields that have exactly this noise-free observation.
+
+        With a `span`, the distribution of their anomalies is truncated to that.
+        """
         anomaly = y - self.observe(static.mean, static)
         for stage in reversed(list(self.stages)):
-            anomaly = stage.refine(anomaly, static.weights, static.site_features)
+            anomaly = stage.refine(anomaly, static.weights, static.site_features, span)
         return (anomaly + static.mean).masked_fill(static.weights == 0, torch.nan)
 
     # ---- Training

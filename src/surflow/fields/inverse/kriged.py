@@ -10,6 +10,7 @@ Given a field, cells take sixteen turns, so a chain of draws is never longer tha
 they go by diagonal wavefronts.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -114,8 +115,15 @@ class KrigedMaps(nn.Module):
         values = self.number.forced_values(work.condition, work.share).clone()
         for cells in self._batches(work):
             inputs, centre, unit, limits, has_atom = self._frame(work, cells)
-            standard, outcomes = self.factor.sample(self.standardizer(inputs), limits, has_atom)
             known = (work.condition[cells], work.share[cells])
+            if conditioning.span:
+                low, high = conditioning.span
+                wanted, _ = replace(self.number, low=low, high=high).limits(*known)
+                wanted = (wanted - centre[:, None]) / unit[:, None]
+                narrowed = limits.clamp(wanted[:, :1], wanted[:, 1:])
+                has_atom = has_atom & (narrowed == limits)
+                limits = narrowed
+            standard, outcomes = self.factor.sample(self.standardizer(inputs), limits, has_atom)
             values[cells] = self.number.decode(centre + unit * standard, outcomes, *known)
             self._write_errors(work, cells, self.number.encode(values[cells], *known)[0])
         return values.view(*work.stencils.shape, -1).movedim(-1, 1)
@@ -183,7 +191,7 @@ class KrigedMaps(nn.Module):
 
     def _start(self, conditioning: Conditioning, predictions: Tensor | None = None) -> _Work:
         """Lay the maps out. Any `predictions` that are not NaN take the place of the trend's."""
-        field, site_features, share = conditioning
+        field, site_features, share, _ = conditioning
         condition = field.flatten()
         share = condition if share is None else share.expand_as(field).flatten()
         is_free = self.number.is_free(condition, share)

@@ -39,6 +39,14 @@ class Extremes(Float64Module):
             parts += [quarter for half in x.chunk(2, 2) for quarter in half.chunk(2, 3)]
         self.roughness = torch.stack([_roughest(part) for part in parts]).max()
 
+    def span(self, means: Tensor) -> tuple[float, float]:
+        """Limits for the cells of blocks with these means: a little past the range and them."""
+        low, high = self.range.tolist()
+        margin = 0.8 * BEYOND * (high - low)
+        under = (low - means).nan_to_num(0).max().clamp(min=0).item()
+        over = (means - high).nan_to_num(0).max().clamp(min=0).item()
+        return low - margin - 2 * under, high + margin + 2 * over
+
 
 def check_members(members: Tensor, column: ColumnInfo, extremes: Extremes | None) -> None:
     """Warn of fields that could hardly be true. A file of format 1 knows only the bounds."""

@@ -19,6 +19,7 @@ from surflow.schema.columns import ColumnInfo
 
 from .bounds import Bounds
 from .climatology import Climatology
+from .conditioning import Span
 from .constants import InverseConstants
 from .factorised import FactorisedDensity, StaticFields
 from .geometry import Geometry
@@ -168,7 +169,8 @@ class InverseProblem(nn.Module):
         recorded = recorded.repeat_interleave(n, 0)
         density, static = self.density_for(recorded, placement, coarse=True)
         recorded = recorded.masked_fill(density.is_incomplete(recorded), math.nan)
-        members = density.refine(density.denoise(self.bounds.snap(recorded), static), static)
+        y = density.denoise(self.bounds.snap(recorded), static)
+        members = density.refine(y, static, self._span(y, static))
         check_members(members, self.column, self.extremes)
         return members.cpu().numpy()
 
@@ -177,8 +179,17 @@ class InverseProblem(nn.Module):
         """n fine rows on the training grid and the lattice, with training's land mask."""
         missing = self.climatology.missing.expand(n, -1, -1, -1)
         density, static = self.density_for(missing, Placement(on_training_grid=True))
-        x = density.refine(density.sample_observation(missing, static), static)
+        y = density.sample_observation(missing, static)
+        x = density.refine(y, static, self._span(y, static))
         return self.quantize(x.cpu().numpy()).reshape(n, 1, *self.geometry.fine.shape)
+
+    def _span(self, y: Tensor, static: StaticFields) -> Span:
+        """The anomalies that are plausible for these block means, if all places share them."""
+        mean = static.mean[0]
+        if self.extremes is None or self.operator.retrievals or mean.min() < mean.max():
+            return None
+        low, high = self.extremes.span(y)
+        return low - mean.min().item(), high - mean.min().item()
 
     def require_observable(self, recorded: Tensor) -> None:
         """Refuse observations that no fine field could give."""

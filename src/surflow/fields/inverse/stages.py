@@ -18,7 +18,7 @@ from surflow.core.modules import ModuleList
 from surflow.spaces import Real
 from surflow.spaces.blocks import from_blocks, to_blocks
 
-from .conditioning import Conditioning
+from .conditioning import Conditioning, Span
 from .constants import InverseConstants
 from .profiles import ProfileFlow
 from .rasters import Raster, Rasters
@@ -61,8 +61,8 @@ class Stage(nn.Module):
         """That of x → (y, detail), for each field, as far as the factors do not count it."""
         raise NotImplementedError
 
-    def refine(self, y: Tensor, weights: Tensor, site_features: Tensor) -> Tensor:
-        """A draw of x, which `observe` maps to y exactly."""
+    def refine(self, y: Tensor, weights: Tensor, site_features: Tensor, span: Span) -> Tensor:
+        """A draw of x, which `observe` maps to y exactly. Block means keep it in any `span`."""
         raise NotImplementedError
 
 
@@ -87,7 +87,7 @@ class Retrieval(Stage):
         places = x[:, 0].isfinite().sum((1, 2))
         return self.split.log_volume * places.double()
 
-    def refine(self, y: Tensor, weights: Tensor, site_features: Tensor) -> Tensor:
+    def refine(self, y: Tensor, weights: Tensor, site_features: Tensor, span: Span) -> Tensor:
         return self.split.merge(y, self.detail.sample(Conditioning(y, site_features)))
 
 
@@ -139,7 +139,7 @@ class BlockMeans(Stage):
     def log_jacobian(self, x: Tensor) -> float:
         return 0.0  # each pair's is in its factor
 
-    def refine(self, y: Tensor, weights: Tensor, site_features: Tensor) -> Tensor:
+    def refine(self, y: Tensor, weights: Tensor, site_features: Tensor, span: Span) -> Tensor:
         levels = y.shape[1]
         grid = [blocks * side for blocks, side in zip(y.shape[2:], self.sides, strict=True)]
         shares = self._shares(weights, grid, levels)
@@ -147,7 +147,7 @@ class BlockMeans(Stage):
         finest_first = list(zip(self.halvings, self.windows, shares, strict=True))
         x = levels_as_maps(y, levels)
         for halving, window, share in reversed(finest_first):
-            pairs = halving.sample(Conditioning(x, site_features, share))
+            pairs = halving.sample(Conditioning(x, site_features, share, span))
             x = from_blocks(pairs.movedim(1, -1)[:, None], window)
         return _resize_blocks(x, self.padded_sides, self.sides, 0).view(len(y), levels, *grid)
 

@@ -20,7 +20,7 @@ def tile_ledger(
     density: MapDensity, setting: Setting, window: Window, x: np.ndarray
 ) -> Ledger | None:
     """The ledger of one tile, or None if it has no values."""
-    maps = setting.maps(window, x, density.climatology)
+    maps = setting.maps(window, x, density.columns, density.climatology)
     wanted = core_cells(window)
     ledger = cells_ledger(density, maps, wanted)
     outside = ~np.isnan(x.reshape(maps.x.shape)) & ~maps.domain & wanted[:, None]

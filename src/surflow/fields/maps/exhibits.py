@@ -39,8 +39,8 @@ def collect_exhibits(density: MapDensity, layout: Layout, arrays: list[xr.DataAr
     window = stack.whole
     x = np.asarray(stack.x)
     by_map = (-1, *x.shape[-3:])
-    maps = stack.setting.maps(window, x, density.climatology)
-    truth = maps.x[:, : density.modelled]
+    maps = stack.setting.maps(window, x, density.columns, density.climatology)
+    truth = np.where(maps.domain, x.reshape(by_map), np.nan)[:, : density.modelled]
 
     def run(task: tasks.Task, values: np.ndarray) -> np.ndarray:
         results = task(density, stack.setting, window, values.reshape(x.shape))

@@ -23,6 +23,7 @@ from surflow.fields.observations import build_grid
 from surflow.fields.thinning import largest_array
 from surflow.fields.variable import Variable
 from surflow.model.options import Options, Validation
+from surflow.schema.columns import ColumnInfo
 from surflow.training import within
 
 from .accounts import cells_ledger, describe_model
@@ -67,10 +68,10 @@ def fit_maps(
     layout = _with_domain(grid, clock, layers, data, mask)
 
     stack = layout.stack(layout.select(some))
-    record = _record(layout, stack, options.validation)
     by_name = {info.name: info for info in infos}
     # A gap is passed over, and never scored. So no probability is kept in reserve for one.
     columns = [replace(by_name[one.name], missing=0.5) for one in (*grid.variables, *grid.given)]
+    record = _record(layout, stack, columns, options.validation)
     timed = bool((record.maps.before != NONE).any())
     deadline = within(options.deadline, 0.95)  # the rest is for the validation ledger
     density = fit_density(columns, len(grid.variables), timed, record, options.device, deadline)
@@ -173,9 +174,11 @@ def _with_domain(
     return replace(layout, domains=np.stack(domains, 1), is_sure=all(sure for _, sure in found))
 
 
-def _record(layout: Layout, stack: Stack, validation: Validation) -> Record:
+def _record(
+    layout: Layout, stack: Stack, columns: Sequence[ColumnInfo], validation: Validation
+) -> Record:
     """The maps, with those of any validation data, and the cells that are held out."""
-    record = _as_record(stack)
+    record = _as_record(stack, columns)
     modelled = len(layout.grid.variables)
     present = ~np.isnan(record.maps.x[:, :modelled]).all(1)
     if present.sum() < FEWEST_CELLS:
@@ -186,7 +189,7 @@ def _record(layout: Layout, stack: Stack, validation: Validation) -> Record:
         arrays = layout.select(validation)
         if not layout.grid.is_training_grid(arrays[0]):
             raise SurflowError("The validation data must lie on the same grid as the data.")
-        return _joined(record, _as_record(layout.stack(arrays)))
+        return _joined(record, _as_record(layout.stack(arrays), columns))
 
     like = stack.like
     layers = [layer.name for layer in layout.layers]
@@ -199,10 +202,10 @@ def _record(layout: Layout, stack: Stack, validation: Validation) -> Record:
     return record._replace(held_out=held.reshape(present.shape))
 
 
-def _as_record(stack: Stack) -> Record:
+def _as_record(stack: Stack, columns: Sequence[ColumnInfo]) -> Record:
     setting = stack.setting
     window = stack.whole
-    maps = setting.maps(window, np.asarray(stack.x), None)
+    maps = setting.maps(window, np.asarray(stack.x), columns)
     held_out = np.zeros((len(maps), *maps.shape), bool)
     return Record(maps, held_out, setting.layers_of(window), setting.harmonics_of(window))
 

@@ -1,5 +1,6 @@
 """A user's maps as one array, and what is known of where and when its cells lie."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,7 +11,9 @@ import xarray as xr
 from surflow.common.errors import SurflowError
 from surflow.conditionals.spatial.climatology import Climatology
 from surflow.conditionals.spatial.maps import NONE, Maps
+from surflow.schema.columns import ColumnInfo
 
+from .labels import as_positions
 from .tiles import COLUMN, ROW, TIME, VARIABLE, Array, Tiling, Window
 
 
@@ -41,25 +44,34 @@ class Setting:
     location: Location | None
     wraps: bool
 
-    def maps(self, window: Window, x: np.ndarray, climatology: Climatology | None) -> Maps:
+    def maps(
+        self,
+        window: Window,
+        x: np.ndarray,
+        columns: Sequence[ColumnInfo],
+        climatology: Climatology | None = None,
+    ) -> Maps:
         """A window's values as maps. Those outside the domain are dropped."""
-        *_, times, _, rows, columns = window.positions
+        *_, times, _, rows, across = window.positions
         if np.isinf(x).any():
             raise SurflowError("The field holds an infinite value. Make it NaN.")
         layers = self.layers_of(window)
-        domain = self.domains[..., rows[:, None], columns][layers]
+        domain = self.domains[..., rows[:, None], across][layers]
         positions = np.arange(len(layers))
         follows = np.resize(self.follows[times] & (times > times[0]), len(layers))
+        values = np.where(domain, x.reshape(domain.shape), np.nan)
+        for j, column in enumerate(columns):
+            values[:, j] = as_positions(values[:, j], column)
         maps = Maps(
-            x=np.where(domain, x.reshape(domain.shape), np.nan),
+            x=values,
             domain=domain,
             before=np.where(follows, positions - 1, NONE),
             after=np.where(np.roll(follows, -1), positions + 1, NONE),
-            columns=columns,
-            wraps=self.wraps and len(columns) == self.domains.shape[COLUMN],
+            columns=across,
+            wraps=self.wraps and len(across) == self.domains.shape[COLUMN],
         )
         if climatology is not None and self.location is not None:
-            place = (self.location.rows[rows], self.location.columns[columns])
+            place = (self.location.rows[rows], self.location.columns[across])
             maps.normals = climatology.at(layers, self.harmonics_of(window), *place)
         return maps
 

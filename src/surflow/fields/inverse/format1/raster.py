@@ -82,7 +82,7 @@ class RasterAutoregression(nn.Module):
         return canvas[:, inside, inside, :n].permute(0, 3, 1, 2)
 
     def _canvas(self, values: Tensor, conditioning: Conditioning) -> Tensor:
-        field, site_features, share = conditioning
+        field, site_features, share, _ = conditioning
         if share is None:
             share = field  # it only fills the channel, which nothing but a pair reads
         parts = (values, field, share, average_onto(site_features, values))
