@@ -3,6 +3,7 @@
 For `downscaling`, set SURFLOW_RELEASE to the `src` folder of a release to compare with.
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -189,12 +190,23 @@ def dineof(anomalies, holes, modes):
     return filled
 
 
+def seasonal_normal(monthly, holes):
+    """Each place's mean and two harmonics, fitted again after filling the holes."""
+    angles = 2 * np.pi * np.arange(len(monthly))[:, None] / 12 * [1, 2]
+    design = np.column_stack([np.ones(len(monthly)), np.cos(angles), np.sin(angles)])
+    normal = np.nanmean(monthly, 0)
+    for _ in range(3):
+        filled = normal + interpolate(monthly - normal, holes)
+        normal = np.tensordot(design @ np.linalg.pinv(design), filled, 1)
+    return normal
+
+
 def tuned(method, settings, anomalies):
     """The method, with the settings that best fill more holes in the same data."""
     holed = under_clouds(xr.DataArray(anomalies), seed=1).values
     holes = np.isnan(holed) & np.isfinite(anomalies)
     if method is krige:  # it fills map by map, so a few will do
-        holes[np.arange(len(holes)) % 6 > 0] = False
+        holes[np.arange(len(holes)) % 9 > 0] = False
         chosen = holes.any((1, 2))
         holed, holes, anomalies = holed[chosen], holes[chosen], anomalies[chosen]
     return min(settings, key=lambda own: rmse(method(holed, holes, *own)[holes], anomalies[holes]))
@@ -205,27 +217,24 @@ def clouds(folder):
     cloudy = under_clouds(sst)
     holes = (cloudy.isnull() & sst.notnull()).values
     truth = sst.values[holes]
-    normal = cloudy.mean("time").values
-    anomalies = (cloudy.values - normal).astype(float)
-
-    row("method", "RMSE", "CRPS", "90% cover", "seconds")
-    kriging = [(a, b, c) for a in (2, 4, 8) for b in (1, 1.5) for c in (1e-3, 1e-2, 0.03)]
-    peers = {
-        "griddata on anomalies": (interpolate, [()]),
-        "kriging, tuned": (krige, kriging),
-        "DINEOF, tuned": (dineof, [(5,), (10,), (15,), (20,), (30,)]),
+    normals = {
+        "means": cloudy.mean("time").values,
+        "seasons": seasonal_normal(cloudy.values, holes),
     }
-    for name, (method, settings) in peers.items():
+    kriging = list(itertools.product((6, 12, 24), (1, 1.5), (1e-5, 1e-4, 1e-3)))
+    peers = {
+        "griddata": (interpolate, [()]),
+        "kriging": (krige, kriging),
+        "DINEOF": (dineof, [(5,), (10,), (15,), (20,), (30,)]),
+    }
+    row("method", "RMSE", "CRPS", "90% cover", "seconds")
+    for (name, (method, settings)), kind in itertools.product(peers.items(), normals):
+        anomalies = (cloudy.values - normals[kind]).astype(float)
         best = tuned(method, settings, anomalies)
         filled, seconds = timed(method, anomalies, holes, *best)
-        estimate = (filled + normal)[holes]
-        row(
-            f"{name} {best}",
-            f"{rmse(estimate, truth):.3f}",
-            f"{crps(estimate[None], truth):.3f}",
-            "",
-            f"{seconds:.0f}",
-        )
+        estimate = (filled + normals[kind])[holes]
+        scores = [f"{rmse(estimate, truth):.3f}", f"{crps(estimate[None], truth):.3f}"]
+        row(f"{name} {best}, less {kind}", *scores, "", f"{seconds:.0f}")
 
     model, fitting = timed(sf.fit, cloudy, grid=GRID, time="time")
     members, filling = timed(model.impute, cloudy, n=MEMBERS, seed=0)

@@ -10,7 +10,6 @@ from . import spaces as spaces
 from . import splits as splits
 from . import testing as testing
 from .api import fit as fit
-from .api import inspect as inspect
 from .api import load as load
 from .common.errors import SurflowError as SurflowError
 from .common.errors import SurflowWarning as SurflowWarning
@@ -24,6 +23,7 @@ from .flows.approximation import Normalizer as Normalizer
 from .flows.approximation import approximate as approximate
 from .flows.flow import Flow as Flow
 from .flows.train import train as train
+from .inspection import inspect as inspect
 from .metrics.comparison import Comparison as Comparison
 from .metrics.comparison import compare as compare
 from .metrics.information import Estimate as Estimate

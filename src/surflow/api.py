@@ -1,4 +1,4 @@
-"""`fit`, `inspect` and `load`: they tell the kind of data, and hand it to that kind's folder.
+"""`fit` and `load`: they tell the kind of data, and hand it to that kind's folder.
 
 Tables go to `tables`, images and token sequences to `arrays`, and xarray objects to `fields`.
 Anything with a time and no grid goes to `series`.
@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from surflow.arrays.describe import describe_images
 from surflow.arrays.fit import fit_array
 from surflow.arrays.methods import IMAGE_METHODS, SEQUENCE_METHODS
 from surflow.common.errors import SurflowError
@@ -33,10 +32,10 @@ from surflow.model.options import (
 )
 from surflow.operators import Chain, Operator
 from surflow.schema.columns import Name
-from surflow.schema.inspection import Declarations, Schema
+from surflow.schema.inspection import Declarations
 from surflow.schema.shapes import dimensions, is_field
 from surflow.series.fit import fit_series
-from surflow.tables.fit import fit_table, inspect_table
+from surflow.tables.fit import fit_table
 from surflow.tables.methods.choice import RECIPES
 from surflow.training import running
 from surflow.training.checkpoint import Checkpoint
@@ -252,37 +251,6 @@ def _fit_field(
             )
         return fit_observations(data, options, event_dims, patch, chain, prior)
     return fit_operator(data, options, event_dims, patch, chain, mask)
-
-
-def inspect(
-    data: Data | FilePath,
-    *,
-    columns: Declarations | None = None,
-    ignore: Names = (),
-    missing_values: object = None,
-    trace: Mapping[Name, float] | None = None,
-) -> Schema:
-    """Say what `fit` would take each column, channel or variable to be, and on what evidence.
-
-    Args:
-        data: a table, images or a field, as for `fit`.
-        columns: kinds by name, such as "rounded:0.1" or a `Column`. The others are inferred.
-        ignore: columns to leave out.
-        missing_values: codes that stand for a missing value, as for `fit`.
-        trace: detection limits by name, as for `fit`.
-
-    Examples:
-        >>> inspect([n % 9 * 0.18 + 32 for n in range(40)])[0].step
-        0.18
-    """
-    require_table_for_codes(data, missing_values, trace)
-    if is_field(data):
-        from surflow.fields.describe import inspect_field  # it needs xarray, which is optional
-
-        return inspect_field(data, columns or {}, ignore, missing_values)
-    if dimensions(data) > 2:
-        return Schema(describe_images(data, None, columns or {}).channels)
-    return inspect_table(data, columns or {}, ignore, missing_values, trace)
 
 
 def load(path: FilePath, *, device: str | torch.device = "cpu") -> Any:

@@ -28,6 +28,7 @@ from .options import (
     Variable,
     reads_tables,
 )
+from .paths import read_field, refuse_overwriting
 
 
 @reads_tables
@@ -120,7 +121,6 @@ def report(
 ) -> None:
     """Write a page that shows whether to trust the model. Use data that it was not fitted to."""
     from .inputs import Input, open_model
-    from .outputs import refuse_overwriting
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise SurflowError(f"Cannot write {output}: a report is a web page, so name it .html.")
@@ -156,7 +156,7 @@ def sample(
     given.
     """
     from .inputs import Input, is_field_model, open_model, piece_seed, reads_as_table
-    from .outputs import refuse_overwriting, writing
+    from .outputs import writing
     from .rows import write_samples
     from .sampling import divide_draws, parse_known, read_conditions
 
@@ -220,9 +220,9 @@ def impute(
     """
     from surflow.series.model import SeriesModel
 
-    from .inputs import Input, open_model, read_field, reads_as_table
+    from .inputs import Input, open_model, reads_as_table
     from .maps import read_mask
-    from .outputs import refuse_overwriting, writing
+    from .outputs import writing
     from .rows import write_completed, write_imputed
 
     fitted = open_model(model, device)

@@ -12,6 +12,7 @@ from surflow.io.options import Reading
 from .console import show, show_json, tell
 from .options import Columns, Data, Device, Ignore, Json, Mask, Seed, Variables, reads_tables
 from .parsing import parse_declarations, parse_operator, parse_validation
+from .paths import refuse_overwriting
 
 # What `inspect --json` gives of each column.
 _JSON_FIELDS = (
@@ -41,7 +42,7 @@ def inspect(
     reading: Reading,
 ) -> None:
     """Say what each column, channel or variable is, and why."""
-    from surflow.api import inspect as inspect_data
+    from surflow.inspection import inspect as inspect_data
 
     from .training_data import detection_limits, missing_codes, read_training_data
 
@@ -156,27 +157,28 @@ def fit(
     After a kill, the same command goes on from MODEL.checkpoint. Ctrl-C writes the best model so
     far.
     """
+    declared = parse_declarations(column)
+    refuse_overwriting(output, data, prior)
+
     from surflow.api import fit as fit_model
+    from surflow.arrays.methods import SEQUENCE_METHODS
     from surflow.core.devices import usable_device
     from surflow.training import distributed
 
     from .inputs import open_model
     from .maps import read_mask
-    from .outputs import refuse_overwriting
     from .training_data import detection_limits, missing_codes, read_training_data
 
-    declared = parse_declarations(column)
     checkpoint = Path(f"{output}.checkpoint")
     with distributed.joined(usable_device(device)) as own_device:
         if own_device is None:  # under torchrun, this process only helped the first to train
             return
-        refuse_overwriting(output, data, prior)
         require_writable(output)
         if checkpoint.exists():
             tell(f"Going on from {checkpoint}.")
         texts = [*(ignore or ()), *filter(None, [time, series])]  # read as they are spelled
         rows, conditions = read_training_data(
-            data, reading, declared, texts, variables or (), given or (), method
+            data, reading, declared, texts, variables or (), given or (), method in SEQUENCE_METHODS
         )
         left_out = list(ignore or ())
         if mask in getattr(rows, "data_vars", ()):

@@ -4,16 +4,15 @@ This needs PyTorch, so a command imports it only when it runs.
 """
 
 import dataclasses
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
 from surflow.api import load
 from surflow.arrays.model import ArrayModel
-from surflow.common.errors import SurflowError, SurflowWarning
+from surflow.common.errors import SurflowError
 from surflow.common.types import Field
 from surflow.io.formats import is_field_path
 from surflow.io.images.reading import read_arrays
@@ -24,8 +23,7 @@ from surflow.schema.columns import ColumnInfo
 from surflow.series.model import SeriesModel
 from surflow.tables.model import FrameModel
 
-if TYPE_CHECKING:
-    import xarray as xr
+from .paths import read_field, warn_of_unused_options
 
 PIECE_VALUES = 2**20  # of an array or of samples, which are held in memory at once
 
@@ -57,24 +55,6 @@ def reads_as_table(model: Model, path: Path) -> TypeGuard[TableModel]:
 def piece_seed(seed: int, piece: int) -> int:
     """A seed for each piece. The first gives the library's result, and none is another seed's."""
     return seed + (piece << 32)
-
-
-def read_field(path: Path, variables: Sequence[str] = ()) -> "xr.Dataset":
-    from surflow.fields.netcdf.files import read_netcdf  # it needs xarray, which is optional
-
-    return read_netcdf(path, variables)
-
-
-def warn_of_unused_options(reading: Reading, path: Path, used: Sequence[str] = ()) -> None:
-    """Warn of the table options that were given for a path that is no table, other than `used`."""
-    flags = []
-    for option in dataclasses.fields(reading):
-        is_given = getattr(reading, option.name) not in (option.default, [], ())
-        if is_given and option.name not in used:
-            flags.append("--" + option.name.replace("_", "-"))
-    if flags:
-        message = f"{path} is not read as a table, so {', '.join(flags)} had no effect."
-        warnings.warn(message, SurflowWarning, stacklevel=2)
 
 
 class Batch(NamedTuple):

@@ -12,7 +12,7 @@ from surflow.report.exhibits import format_p_value
 
 from .console import show
 from .findings import LEVEL, SHOWN
-from .inputs import read_field
+from .paths import read_field
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -28,15 +28,25 @@ def at_most(limit: int, flag: str) -> Callable[[int], int]:
     return check
 
 
+def _existing(path: Path) -> Path:
+    """An argument's callback, so that a mistyped name is refused before anything is loaded."""
+    if not path.exists():
+        raise SurflowError(f"{path} does not exist.")
+    return path
+
+
 Data = Annotated[
     Path,
     Argument(
+        callback=_existing,
         metavar="DATA",
         help="A table (CSV, TSV, xlsx, Parquet, .npy), images (.npy, .npz, a folder), NetCDF "
         "or Zarr.",
     ),
 ]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that 'surflow fit' wrote.")]
+ModelFile = Annotated[
+    Path, Argument(callback=_existing, metavar="MODEL", help="A file that 'surflow fit' wrote.")
+]
 Output = Annotated[
     Path,
     Option(

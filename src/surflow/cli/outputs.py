@@ -13,18 +13,7 @@ from surflow.model.base import Model
 
 from .console import tell
 from .inputs import is_field_model
-
-
-def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
-    """Refuse an output that is one of the inputs, or lies in a folder among them."""
-    existing = [path for path in inputs if path and path.exists()]
-    if output.exists() and any(output.samefile(path) for path in existing):
-        raise SurflowError(f"{output} is also an input. Choose another name for the output.")
-    folders = [path.resolve() for path in existing if path.is_dir()]
-    if any(output.resolve().is_relative_to(folder) for folder in folders):
-        raise SurflowError(
-            f"{output} is inside the folder that is read. Choose another place for the output."
-        )
+from .paths import refuse_overwriting
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from surflow.common.errors import SurflowError
 from surflow.io.options import Reading
 
 from .options import Data, Device, ModelFile, Output, reads_tables
+from .paths import refuse_overwriting
 
 
 @reads_tables
@@ -34,7 +35,6 @@ def predict(
 ) -> None:
     """Predict one column from the rest of each row, and write the rows with the predictions."""
     from .inputs import Input, open_model, reads_as_table
-    from .outputs import refuse_overwriting
     from .predictions import write_predictions
 
     fitted = open_model(model, device)
@@ -65,7 +65,7 @@ def anomalies(
     from .findings import show_strangest, write_anomalies
     from .inputs import Input, is_field_model, open_model, reads_as_table
     from .maps import show_strangest_cells
-    from .outputs import refuse_overwriting, writing
+    from .outputs import writing
 
     fitted = open_model(model, device)
     if is_field_model(fitted):

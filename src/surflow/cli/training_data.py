@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import pandas as pd
 
-from surflow.arrays.methods import SEQUENCE_METHODS
 from surflow.common.errors import SurflowError
 from surflow.io.formats import is_field_path
 from surflow.io.images.reading import holds_images, read_arrays
@@ -16,7 +15,7 @@ from surflow.io.parquet import Parquet, is_parquet
 from surflow.io.tables import KnownColumns, TableFile
 from surflow.schema.columns import Name
 
-from .inputs import read_field, warn_of_unused_options
+from .paths import read_field, warn_of_unused_options
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -34,7 +33,7 @@ def read_training_data(
     ignore: Sequence[str],
     variables: Sequence[str],
     given: Sequence[str] = (),
-    method: str = "",
+    as_sequences: bool = False,
 ) -> tuple[TrainingData, Sequence[str] | np.ndarray | None]:
     """Read a field, a table, images or sequences. Parquet data and fields stay on the disk.
 
@@ -45,7 +44,7 @@ def read_training_data(
         ignore: the columns to leave out.
         variables: those to read from a NetCDF or .npz file.
         given: the columns or variables to condition on, or where the labels of images are.
-        method: the method of the fit, which tells an array of sequences from a table.
+        as_sequences: whether an array holds sequences, and not a table.
 
     Returns:
         The data, and what `fit` takes as `given`: the same names, or the labels of the images.
@@ -62,7 +61,7 @@ def read_training_data(
         for _ in table.pieces():  # a full pass refuses any undeclared code for a missing value
             pass
         return Parquet(path, table.mask_codes), given
-    if holds_images(path) or variables or method in SEQUENCE_METHODS:
+    if holds_images(path) or variables or as_sequences:
         if len(given) > 1 or len(variables) > 1:
             raise SurflowError(
                 "Images and sequences take one --variable, and one set of labels as --given."

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+import numpy as np
 import xarray as xr
 
 from surflow.common.errors import SurflowError
 from surflow.common.types import Field
-from surflow.core.randomness import seeded
 from surflow.model.options import Given, Names
 from surflow.schema.codes import parse_codes
 from surflow.schema.columns import ColumnInfo
@@ -22,8 +22,7 @@ def inspect_field(
     data: Field, columns: Declarations, ignore: Names, missing_values: object = None
 ) -> Schema:
     """Do the work of `surflow.inspect` for a field. A large one is thinned, alike at each call."""
-    with seeded(0):
-        dataset = thin(cf.as_dataset(data)).compute()
+    dataset = thin(cf.as_dataset(data), lambda: np.random.default_rng(0)).compute()
     return Schema(describe_fields(dataset, columns, ignore, (), missing_values))
 
 

@@ -11,6 +11,7 @@ from surflow.arrays.fit import fit_array
 from surflow.common.alignment import align_like
 from surflow.common.errors import SurflowError
 from surflow.common.types import Field
+from surflow.core.randomness import numpy_generator
 from surflow.model.flow_model import FlowModel
 from surflow.model.options import Options, Validation, Weights
 from surflow.schema.columns import Column, Name
@@ -98,7 +99,7 @@ def _read(
     whole = as_names(event_dims)
     if patch and not whole:
         whole = as_names(largest.dims[-2:])
-    dataset = thin(dataset, whole).compute()
+    dataset = thin(dataset, numpy_generator, whole).compute()
     return dataset.drop_vars(WEIGHTS, errors="ignore"), dataset.variables.get(WEIGHTS)
 
 

@@ -2,13 +2,12 @@
 
 import math
 import warnings
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 import numpy as np
 import xarray as xr
 
 from surflow.common.errors import SurflowWarning
-from surflow.core.randomness import numpy_generator
 
 from . import cf
 
@@ -26,23 +25,26 @@ def largest_array(arrays: Iterable[xr.DataArray]) -> xr.DataArray:
     return max(arrays, key=lambda array: (array.size, array.ndim), default=xr.DataArray(0))
 
 
-def thin(dataset: xr.Dataset, kept: Collection[str] = ()) -> xr.Dataset:
+def thin(
+    dataset: xr.Dataset, rng: Callable[[], np.random.Generator], kept: Collection[str] = ()
+) -> xr.Dataset:
     """Keep random entries, in their order, so that no variable has over about `MAX_VALUES` values.
 
     They are random since a stride would fall in step with the seasons or the hours of the day.
 
     Args:
+        rng: gives the generator, which is made only if it is needed.
         kept: the dimensions that stay whole. Of the others, the first are thinned first.
     """
     largest = largest_array(cf.quantities(dataset))
     counts = _counts_to_keep(largest, kept)
     if not counts:
         return dataset
-    rng = numpy_generator()
+    generator = rng()
     parts = []
     for dim, count in counts.items():
         length = largest.sizes[dim]
-        chosen = rng.choice(length, count, replace=False)
+        chosen = generator.choice(length, count, replace=False)
         dataset = dataset.isel({dim: np.sort(chosen)})
         parts.append(f"{count:,} of the {length:,} along {dim!r}")
     note = f"The data is thinned to fit in memory, to a random {' and '.join(parts)}."

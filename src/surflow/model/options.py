@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
-import torch
 
 from surflow.common.errors import SurflowError
 from surflow.common.types import Data, FilePath
@@ -14,6 +13,9 @@ from surflow.schema.columns import Name
 from surflow.schema.frames import locate, to_numbers
 from surflow.schema.inspection import Declarations
 from surflow.schema.shapes import dimensions, is_field
+
+if TYPE_CHECKING:
+    import torch
 
 MIN_ROWS = 10
 
@@ -42,7 +44,7 @@ class Options:
     method: str
     dequantization: str
     deadline: float
-    device: torch.device
+    device: "torch.device"
     missing_values: object = None
     trace: Mapping[Name, float] | None = None
     rules: tuple[str, ...] = ()
@@ -50,8 +52,10 @@ class Options:
     target: Name | None = None
     any_cell: bool = True
 
-    def tensor(self, array: np.ndarray) -> torch.Tensor:
+    def tensor(self, array: np.ndarray) -> "torch.Tensor":
         """Put an array on the device of the fit."""
+        import torch  # `inspect` shares this module, and must not wait for it
+
         return torch.from_numpy(array).to(self.device)
 
 

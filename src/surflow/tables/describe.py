@@ -13,11 +13,11 @@ from surflow.schema.frames import find_columns, to_matrix
 from surflow.schema.inspection import Schema, describe_columns
 from surflow.schema.spikes import warn_of_spikes
 
+from .inspection import IGNORED
 from .read import Source
 from .rules import add_rules, require_rules_kept
 
 SPIKE_ROWS = 100_000  # the most rows that are searched for spikes
-IGNORED = "Left out, as asked."
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,5 @@
 """Fitting a table, in six steps: read, describe, split, build, train and wrap."""
 
-from collections.abc import Mapping
-
-import numpy as np
 import torch
 
 from surflow.common.errors import SurflowError
@@ -12,22 +9,18 @@ from surflow.conditionals.autoregressive.density import AutoregressiveTable
 from surflow.conditionals.masked.table import MaskedTable
 from surflow.core.randomness import numpy_generator
 from surflow.flows.flow import Flow
-from surflow.model.options import Names, Options
-from surflow.schema.columns import Name
-from surflow.schema.frames import find_columns
-from surflow.schema.inspection import Declarations, Schema, describe_columns
+from surflow.model.options import Options
 from surflow.training import Rows
 
 from .build import build_problem
 from .cells import Cells
-from .describe import IGNORED, describe_table
+from .describe import describe_table
 from .detection import fit_detector
 from .methods.choice import recipe
 from .methods.masked import leaving_time, train_masked
 from .methods.validation import validation_ledger
 from .model import FrameModel
-from .read import open_table, read_table
-from .rules import add_rules
+from .read import read_table
 from .split import Split, split_table
 
 
@@ -69,20 +62,3 @@ def wrap_flow(
     ledger = model._annotate_ledger(ledger, held_out.x, held_out.context)
     model.validation_ledger = ledger._noting(*split.notes)
     return model
-
-
-def inspect_table(
-    data: Table | FilePath,
-    columns: Declarations,
-    ignore: Names,
-    missing_values: object,
-    trace: Mapping[Name, float] | None,
-) -> Schema:
-    """Read a table and describe its columns, without the checks that only a fit needs."""
-    frame, parquet = open_table(data, np.random.default_rng(0))
-    left_out = dict.fromkeys(find_columns(frame, ignore), IGNORED)
-    rows = parquet.rows if parquet else len(frame)  # of large Parquet data, frame is a sample
-    described = describe_columns(
-        frame, columns, left_out, given=[], rows=rows, missing_values=missing_values, trace=trace
-    )
-    return Schema(add_rules(frame, described, (), find=True))

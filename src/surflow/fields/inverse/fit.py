@@ -12,7 +12,7 @@ from torch import Tensor
 
 from surflow.common.errors import SurflowError, SurflowWarning
 from surflow.common.types import Field
-from surflow.core.randomness import random_permutation
+from surflow.core.randomness import numpy_generator, random_permutation
 from surflow.fields import cf
 from surflow.fields.describe import describe_fields
 from surflow.fields.domain import observed_domain
@@ -66,7 +66,7 @@ def fit_operator(
     window = window_of(map_dims, operator)
 
     whole = trim_to_blocks(array, window).to_dataset()
-    dataset = thin(whole, dims).compute()
+    dataset = thin(whole, numpy_generator, dims).compute()
     column = _describe_variable(dataset, array, options, declared_codes(array, data, options))
     grid = _build_fine_grid(data, dataset, column, dims, patch, window)
     (array,) = grid.select(dataset)
