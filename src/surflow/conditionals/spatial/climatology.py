@@ -11,12 +11,14 @@ from torch import Tensor
 
 from surflow.core.modules import Float64Module
 
-from .coasts import extended, local_mean
+from .coasts import extended, high_pass, local_mean
 from .covariance import Covariance
 from .kriging import first_guess
 from .maps import NONE, Normals
 
-SITE_FEATURES = 4  # the log spreads of the anomalies and of their fine scale, and two coordinates
+SITE_FEATURES = 5  # the log spreads of the anomalies and of two finer scales, and two coordinates
+BUMPS = 2  # the position among them of the spread of bumps,
+BUMP_WIDTH = 3.0  # which are what a Gaussian mean of this many cells leaves
 FOLDS = 8
 FEWEST_MAPS = 8  # in a layer
 GAIN = 0.9  # a climatology is used if it leaves less than this share of some error
@@ -103,7 +105,7 @@ def fit_climatology(
             coefficients[layer, j] = _everywhere(np.where(never, np.nan, coefficients[layer, j]))
             observed = values[own, j][fitted]
             anomalies = observed - (means[own, j] + seasons[own, j])[fitted]
-            sites[layer, j] = _describe_sites(anomalies)
+            sites[layer, j] = _describe_sites(anomalies, wraps)
             helps |= _gains(observed, anomalies, variance)
     if not helps:
         return None
@@ -189,11 +191,12 @@ def _everywhere(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), np.nanmean(values, (-2, -1), keepdims=True), values)
 
 
-def _describe_sites(anomalies: np.ndarray) -> np.ndarray:
+def _describe_sites(anomalies: np.ndarray, wraps: bool) -> np.ndarray:
     """(SITE_FEATURES, height, width). Spreads are smoothed, so that one value tells nothing."""
     counts = (~np.isnan(anomalies)).sum(0)
     features = []
-    for part in (anomalies, anomalies - local_mean(anomalies)):
+    fine = anomalies - local_mean(anomalies)
+    for part in (anomalies, fine, high_pass(anomalies, BUMP_WIDTH, wraps)):
         squares = np.nansum(part**2, 0) / np.where(counts, counts, np.nan)
         floor = 1e-3 * np.nanmean(squares) + 1e-12
         features.append(np.log(_everywhere(local_mean(squares)).clip(min=0) + floor) / 2)

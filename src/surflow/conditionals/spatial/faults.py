@@ -2,9 +2,10 @@
 
 A wrong patch vouches for itself, since each of its cells fits the next. So a cell is judged several
 times, each time without the cells in some shape around it. Along a row or a column, the normal
-scores are also summed, which shows a faint stripe. Held-out cells calibrate each statistic, and
-then the most surprising of them. That last step is done apart for the coasts, where fields vary
-more and a cell has fewer neighbours.
+scores are also summed, which shows a faint stripe. A smooth bump makes its own surroundings look
+rough, so it is also set against the usual bumps of its place. Held-out cells calibrate each
+statistic, and then the most surprising of them. That last step is done apart for the coasts, where
+fields vary more and a cell has fewer neighbours.
 """
 
 from typing import NamedTuple
@@ -21,6 +22,8 @@ from surflow.conditionals.column.conditional import Conditional
 from surflow.core.modules import Float64Module, ModuleList
 
 from .cells import CellModel, Question
+from .climatology import BUMP_WIDTH, BUMPS
+from .coasts import high_pass
 from .evidence import Evidence
 from .kriging import in_batches
 from .orders import KNOWN, NEARBY, NEVER
@@ -33,6 +36,8 @@ SHAPES = {
     "row": NEARBY._replace(shape="row"),
     "column": NEARBY._replace(shape="column"),
 }
+BUMP = list(SHAPES).index("blob")  # the shape that is reported for a bump
+STATISTICS = len(SHAPES) + 1
 STRIPE = 15  # cells over which a row or a column is summed
 COAST = 3  # the side of the square in which a coastal cell has land
 FEWEST_COASTAL = 100  # held-out cells, for a calibration of their own
@@ -54,7 +59,7 @@ class FaultCalibration(Float64Module):
     """What the held-out cells of one variable gave for each statistic.
 
     Attributes:
-        correlations: (shapes,) the mean correlation between the normal scores that are summed. It
+        correlations: (STATISTICS,) the mean correlation between the normal scores that are summed. It
             lets a stripe that has gaps be compared with a whole one.
     """
 
@@ -62,8 +67,8 @@ class FaultCalibration(Float64Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.shapes = ModuleList(Calibration(least_scale=0.2) for _ in SHAPES)
-        self.register_float64("correlations", torch.zeros(len(SHAPES)))
+        self.shapes = ModuleList(Calibration(least_scale=0.2) for _ in range(STATISTICS))
+        self.register_float64("correlations", torch.zeros(STATISTICS))
         self.open = Calibration(least_scale=0.5)
         self.coastal = Calibration(least_scale=0.5)
 
@@ -102,7 +107,7 @@ class FaultCalibration(Float64Module):
         score = torch.where(is_coastal, self.coastal.surprise(worst), self.open.surprise(worst))
         is_outside, _ = outside_support(model.features.coding, _values(model, question, cells))
         findings.score[index] = score.maximum(OUTSIDE * is_outside).cpu().numpy()
-        findings.shape[index] = blamed.cpu().numpy()
+        findings.shape[index] = blamed.masked_fill(blamed == len(SHAPES), BUMP).cpu().numpy()
 
         for shape, search in enumerate(SHAPES.values()):
             for own in in_batches(cells[findings.shape[index] == shape]):
@@ -132,7 +137,7 @@ def _values(model: CellModel, question: Question, cells: np.ndarray) -> Tensor:
 
 
 def _sums(model: CellModel, question: Question, cells: np.ndarray) -> tuple[Tensor, Tensor]:
-    """Two (shapes, cells): the normal score or its sum along a stripe, and of how many cells."""
+    """Two (STATISTICS, cells): the normal score or its sum along a stripe, and of how many cells."""
     known = question.canvas.turns == KNOWN
     wanted = np.zeros(known.shape, np.float32)
     wanted.ravel()[cells] = 1
@@ -156,7 +161,20 @@ def _sums(model: CellModel, question: Question, cells: np.ndarray) -> tuple[Tens
             z = 2 * np.arcsinh(z / 2)  # one spike makes no stripe
         sums.append(summed(z).ravel()[cells])
         counts.append(summed(needed.astype(float)).ravel()[cells].round())
+    sums.append(_bumps(model, question).ravel()[cells])
+    counts.append(np.ones(len(cells)))
     return model.features.tensor(np.stack(sums)), model.features.tensor(np.stack(counts))
+
+
+def _bumps(model: CellModel, question: Question) -> np.ndarray:
+    """How far each anomaly stands out, in units of its place's usual. Rain has no usual one."""
+    features = model.features
+    maps = question.evidence.maps
+    anomalies = question.canvas.values[..., 0]
+    if not maps.normals or not features.has_numbers or features.circular or features.indicators:
+        return np.zeros(anomalies.shape)
+    usual = np.exp(maps.normals.sites[maps.normals.layers[question.maps], model.variable, BUMPS])
+    return high_pass(anomalies, BUMP_WIDTH, maps.wraps) / usual
 
 
 def _normal_score(conditional: Conditional, x: Tensor) -> Tensor:
