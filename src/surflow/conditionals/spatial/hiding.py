@@ -16,6 +16,7 @@ from .filling import in_turn
 from .orders import ANYWHERE, KNOWN, NEVER, stride_of
 
 CELLS_AT_ONCE = 2**18  # in the maps of one round
+CELLS_AN_EXAMPLE = 16  # at most, since laying maps out takes time
 CLOUD_SIZES = (1, 3, 5, 8, 12, 24)  # in cells
 SHIFTS = 6
 WITHOUT_THE_PAST = 0.12  # the share of the likelihood's examples that have no map before them
@@ -52,7 +53,8 @@ def reading_rounds(
 ) -> Iterator[Round]:
     """About `count` of the `allowed` (maps, height, width) cells, given the earlier ones."""
     maps = rng.permutation(np.flatnonzero(allowed.any((1, 2))))
-    share = min(count / allowed.sum(), 1)
+    maps = maps[: math.ceil(len(maps) * CELLS_AN_EXAMPLE * count / allowed.sum())]
+    share = min(count / allowed[maps].sum(), 1)
     for chosen in np.array_split(maps, min(len(maps), math.ceil(allowed.size / CELLS_AT_ONCE))):
         question = ask_in_reading_order(model, evidence, chosen)
         cells = np.flatnonzero(allowed[chosen])
@@ -89,7 +91,7 @@ def hidden_rounds(
         *SHAPES,
     ]
     candidates = np.flatnonzero(allowed.any((1, 2)))
-    at_once = max(1, CELLS_AT_ONCE // allowed[0].size)
+    at_once = max(1, min(CELLS_AT_ONCE, CELLS_AN_EXAMPLE * count) // allowed[0].size)
     for kind in kinds:
         # A few small maps serve several times, each time with other holes.
         repeats = math.ceil(4 * count / len(kinds) / allowed.sum())

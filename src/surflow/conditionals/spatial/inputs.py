@@ -24,7 +24,7 @@ WIDE = 8.0
 LIMIT = 7.0  # of a standardised input
 
 # The first innovation is the level of the field, and says nothing of its roughness.
-_WEIGHTS = torch.tensor([0.0] + [1 / (3 + k) for k in range(1, NEIGHBOURS)])
+_WEIGHTS = torch.tensor([0.0] + [1 / (3 + k) for k in range(1, NEIGHBOURS)], dtype=torch.float32)
 
 
 class Standardizer(nn.Module):
@@ -105,7 +105,7 @@ def describe_kriging(kriged: Kriged, scale: Tensor, spread: Tensor) -> list[Tens
         innovations[:, 1:5].square().mean(1).add(0.01).log(),
         scale.log(),
         kriged.deviations.log(),
-        is_found.sum(1) / NEIGHBOURS,
+        is_found.float().mean(1),
         distances[kriged.slots[:, 0]],
         distances[kriged.slots[:, 7]],
         distances[kriged.slots[:, 15]],
@@ -182,7 +182,7 @@ def _least_spread(features: CellFeatures) -> Tensor:
     coding = features.coding
     if features.has_numbers and coding.column.step and not features.circular:
         return (0.2 / coding.axis.scale).float().cpu()
-    return torch.tensor(1e-6)
+    return torch.tensor(1e-6, dtype=torch.float32)
 
 
 def _start(
