@@ -88,3 +88,18 @@ def observed_domain(array: xr.DataArray, kept: Collection[Hashable]) -> tuple[xr
         return inside, bool(maps)
     holes = 1 - float(counts.sum() / inside.sum()) / maps
     return inside, maps >= FEWEST_MAPS and holes**maps < CHANCE
+
+
+def within_domain(
+    dataset: xr.Dataset, inside: xr.DataArray, spared: Collection[str] = ()
+) -> xr.Dataset:
+    """Put NaN outside a mask from `read_mask`, and keep the packing, which `where` would drop.
+
+    Args:
+        spared: the variables that stay whole.
+    """
+    masked = {}
+    for name, array in dataset.data_vars.items():
+        if name not in spared and array.dtype.kind in "iuf" and set(inside.dims) <= set(array.dims):
+            masked[name] = array.copy(data=array.variable.where(inside.variable).data)
+    return dataset.assign(masked)

@@ -161,7 +161,7 @@ def test_declared_bounds_hold_through_rounding_and_with_observations_alone():
 
 def test_another_region_has_its_own_coasts_if_its_mask_is_given():
     field = gaussian(4, 0)
-    model = sf.fit(field, operator=Coarsen(2), mask=is_sea(field))
+    model = sf.fit(field.where(is_sea(field), 0), operator=Coarsen(2), mask=is_sea(field))
     assert (model.reconstruct(model.observe(field), n=1).notnull() == is_sea(field)).all()
     other = gaussian(2, 1, 16, 10)
     sea = is_sea(other)

@@ -29,11 +29,14 @@ def test_a_single_map_needs_the_mask_to_be_filled(rng):
     for mask in (sea, sea[::-1].T, sea.where(sea), sea.values[::-1]):
         assert (model.impute(upside_down, mask=mask).notnull() == sea).all()
 
-    dataset = holed.fillna(whole.where(~sea)).to_dataset().assign(sea=sea.astype(int))
+    dataset = holed.where(sea, -5.0).to_dataset().assign(sea=sea.astype(int))
     model = sf.fit(dataset, grid=GRID, mask="sea")
     assert (model.log_prob(dataset).notnull() == holed.notnull()).all()
     assert (model.sample(1)["t"].notnull() == sea).all()
-    xr.testing.assert_equal(model.impute(dataset)["t"].where(~sea), whole.where(~sea))
+    assert (model.impute(dataset)["t"].where(~sea, -5) == -5).all()
+    # What lies on land is neither an atom nor a gap.
+    assert model.schema["t"].atoms == ()
+    assert model.schema["t"].missing == pytest.approx(0.2, abs=0.04)
 
 
 def test_each_level_has_its_own_land_and_mean():

@@ -59,8 +59,8 @@ class FaultCalibration(Float64Module):
     """What the held-out cells of one variable gave for each statistic.
 
     Attributes:
-        correlations: (STATISTICS,) the mean correlation between the normal scores that are summed. It
-            lets a stripe that has gaps be compared with a whole one.
+        correlations: (STATISTICS,) the mean correlation between the normal scores that are summed.
+            It lets a stripe that has gaps be compared with a whole one.
     """
 
     correlations: Tensor
@@ -137,7 +137,7 @@ def _values(model: CellModel, question: Question, cells: np.ndarray) -> Tensor:
 
 
 def _sums(model: CellModel, question: Question, cells: np.ndarray) -> tuple[Tensor, Tensor]:
-    """Two (STATISTICS, cells): the normal score or its sum along a stripe, and of how many cells."""
+    """Two (STATISTICS, cells): the normal score or its sum along a stripe, and the count."""
     known = question.canvas.turns == KNOWN
     wanted = np.zeros(known.shape, np.float32)
     wanted.ravel()[cells] = 1

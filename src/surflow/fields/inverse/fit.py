@@ -15,7 +15,7 @@ from surflow.common.types import Field
 from surflow.core.randomness import numpy_generator, random_permutation
 from surflow.fields import cf
 from surflow.fields.describe import describe_fields
-from surflow.fields.domain import observed_domain
+from surflow.fields.domain import observed_domain, read_mask, within_domain
 from surflow.fields.grid import Grid
 from surflow.fields.holdout import hold_out_cells
 from surflow.fields.model import Placement
@@ -67,6 +67,9 @@ def fit_operator(
 
     whole = trim_to_blocks(array, window).to_dataset()
     dataset = thin(whole, numpy_generator, dims).compute()
+    if mask is not None:
+        inside = read_mask(mask, data, whole[array.name], map_dims, set(array.dims) - set(dims))
+        dataset = within_domain(dataset, inside)
     column = _describe_variable(dataset, array, options, declared_codes(array, data, options))
     grid = _build_fine_grid(data, dataset, column, dims, patch, window)
     (array,) = grid.select(dataset)

@@ -15,7 +15,7 @@ from surflow.conditionals.spatial.maps import NONE, Maps
 from surflow.core.randomness import numpy_generator
 from surflow.fields import cf
 from surflow.fields.describe import describe_fields
-from surflow.fields.domain import observed_domain
+from surflow.fields.domain import observed_domain, read_mask, within_domain
 from surflow.fields.grid import Grid
 from surflow.fields.holdout import FEWEST_TIMES, hold_out_cells, is_time
 from surflow.fields.names import as_names, quote_names
@@ -61,6 +61,9 @@ def fit_maps(
     )
     kept = [*dims, *(layer.name for layer in layers)]
     some = _thinned(dataset, like, kept).compute()
+    if mask is not None:
+        inside = read_mask(mask, data, like, dims, set(like.dims) - set(kept))
+        some = within_domain(some, inside, as_names(options.given))
     infos = describe_fields(some, options.columns, ignore, options.given, options.missing_values)
     grid = build_grid(data, some, infos, options.given, dims, None)
     if len(grid.variables) + len(grid.given) > MAX_VARIABLES:
@@ -76,8 +79,11 @@ def fit_maps(
     deadline = within(options.deadline, 0.95)  # the rest is for the validation ledger
     density = fit_density(columns, len(grid.variables), timed, record, options.device, deadline)
 
-    model = MapModel(tuple(infos), layout, density)
     maps = record.maps
+    for j, variable in enumerate(grid.variables):  # land is not missing
+        holes = float(np.isnan(maps.x[:, j][maps.domain[:, j]]).mean())
+        by_name[variable.name] = replace(by_name[variable.name], missing=holes)
+    model = MapModel(tuple(by_name.values()), layout, density)
     if density.climatology:
         maps.normals = density.climatology.at(record.layers, record.harmonics, *_all_of(grid))
     wanted = record.held_out & (
