@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from rich.table import Table
 
-from surflow.api import fit, inspect
+from surflow.api import fit
 from surflow.common.display import grid
 from surflow.common.errors import SurflowError
 from surflow.data import example_weather
+from surflow.inspection import inspect
 from surflow.io.output.writers import writing
 from surflow.model.base import Model
 from surflow.report.exhibits import format_p_value

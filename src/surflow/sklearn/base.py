@@ -10,9 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from surflow.api import fit, inspect
+from surflow.api import fit
 from surflow.common.errors import SurflowError, SurflowWarning
 from surflow.common.types import Table
+from surflow.inspection import inspect
 from surflow.model.base import Model
 from surflow.model.options import MIN_ROWS
 from surflow.schema.columns import MAX_CELLS, ColumnInfo, Name
