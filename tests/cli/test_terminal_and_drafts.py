@@ -65,7 +65,8 @@ def test_a_count_past_the_limit_is_refused_before_any_file_is_opened(surflow, co
     assert "1,000,000,000; the limit is" in message and message.count("\n") == 1
 
 
-def test_a_lack_of_memory_is_one_message(surflow, monkeypatch):
+def test_a_lack_of_memory_is_one_message(surflow, monkeypatch, tmp_path):
+    (tmp_path / "m").touch()
     monkeypatch.setattr(inputs, "open_model", lambda *_: torch.empty(2**58))
     assert "not enough memory" in surflow("sample m -n 5 -o o.csv", status=2).err
 
@@ -82,12 +83,13 @@ def test_a_hangup_leaves_no_draft(surflow, monkeypatch, tmp_path, before, status
             raise sf.SurflowError("It went on.")
 
     monkeypatch.setattr(inputs, "open_model", hang_up)
+    (tmp_path / "m").touch()
     original = signal.signal(signal.SIGHUP, before)
     try:
         surflow("sample m -n 5 -o out.csv", status=status)
     finally:
         signal.signal(signal.SIGHUP, original)
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
 
 
 def test_a_draft_is_removed_once_its_writer_is_dead_and_not_before(tmp_path):

@@ -233,7 +233,7 @@ def test_thinning_keeps_every_season_and_says_so(rng, monkeypatch, period, times
     field = xr.DataArray(values, {"time": np.arange(times)}, ("time", "y", "x"), "v")
     monkeypatch.setattr(thinning, "MAX_VALUES", 120 * 100)
     with pytest.warns(sf.SurflowWarning, match=f"to a random .* of the {times:,} along 'time'"):
-        kept = thinning.thin(field.to_dataset())
+        kept = thinning.thin(field.to_dataset(), lambda: rng)
     shares = np.bincount(kept["time"] % period, minlength=period) / kept.sizes["time"]
     assert np.count_nonzero(shares) >= period - 2 and shares.max() < 3 / period
     assert kept.indexes["time"].is_monotonic_increasing and kept["v"].size <= thinning.MAX_VALUES
