@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Sequence
 
+import dask
 import numpy as np
 import xarray as xr
 
@@ -81,8 +82,9 @@ def observed_domain(array: xr.DataArray, kept: Collection[Hashable]) -> tuple[xr
     present = array.notnull()
     places = [dim for dim in array.dims if dim in kept]
     repeats = [dim for dim in array.dims if dim not in kept]
-    counts = present.sum(repeats).compute()
-    maps = int(present.any(places).sum())
+    # Together, so that Dask reads the data once.
+    counts, with_values = dask.compute(present.sum(repeats), present.any(places).sum())
+    maps = int(with_values)
     inside = counts > 0
     if inside.all() or not maps:
         return inside, bool(maps)

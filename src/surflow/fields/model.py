@@ -23,6 +23,8 @@ from .grid import Grid
 if TYPE_CHECKING:
     from surflow.report.page import Report
 
+OTHER_GRID = "This is not the training grid, so what was learnt of each place is not used."
+
 
 class Placement(NamedTuple):
     """Where some data lies.

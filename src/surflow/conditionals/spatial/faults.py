@@ -97,7 +97,7 @@ class FaultCalibration(Float64Module):
     def examine(self, model: CellModel, evidence: Evidence, wanted: np.ndarray) -> Findings:
         """Judge the (maps, height, width) cells that are `wanted`. The others' findings are NaN."""
         findings = Findings(*np.full((len(Findings._fields), *wanted.shape), np.nan))
-        wanted = wanted & ~np.isnan(evidence.maps.x[:, model.variable])
+        wanted = wanted & evidence.known(model.variable)
         if not wanted.any():
             return findings
         question, cells = _ask(model, evidence, wanted)

@@ -15,7 +15,7 @@ from torch import Tensor
 from surflow.core.importance import Weighed, merged, weigh
 from surflow.core.interfaces import Account
 from surflow.core.ledger import Ledger
-from surflow.fields.model import FieldModel, Placement
+from surflow.fields.model import OTHER_GRID, FieldModel, Placement
 from surflow.flows.accounting import ledger_of
 from surflow.schema.columns import ColumnInfo
 
@@ -99,9 +99,7 @@ class Scorer:
             )
         notes += self._notes(patches)
         if self.problem.by_place and not placement.on_training_grid:
-            notes.append(
-                "This is not the training grid, so what was learnt of each place is not used."
-            )
+            notes.append(OTHER_GRID)
         return replace(ledger, lattice=lattice, scheme=self.scheme)._noting(*notes)
 
     @torch.no_grad()

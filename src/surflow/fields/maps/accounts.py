@@ -10,6 +10,7 @@ from surflow.conditionals.column.outcomes import describe_unusual_values
 from surflow.conditionals.spatial.density import MapDensity
 from surflow.conditionals.spatial.maps import Maps
 from surflow.core.ledger import Ledger, Term
+from surflow.fields.model import OTHER_GRID
 from surflow.spaces import Record
 
 from .stack import Setting, core_cells
@@ -83,5 +84,5 @@ def describe_model(density: MapDensity, setting: Setting) -> list[str]:
         "Gaps are passed over. Neighbours are alike, so the standard error is too low."
     ]
     if density.climatology and not setting.location:
-        notes.append("This is not the training grid, so what was learnt of each place is not used.")
+        notes.append(OTHER_GRID)
     return notes

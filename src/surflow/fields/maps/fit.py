@@ -85,7 +85,8 @@ def fit_maps(
         by_name[variable.name] = replace(by_name[variable.name], missing=holes)
     model = MapModel(tuple(by_name.values()), layout, density)
     if density.climatology:
-        maps.normals = density.climatology.at(record.layers, record.harmonics, *_all_of(grid))
+        rows, across = map(np.arange, grid.shape)
+        maps.normals = density.climatology.at(record.layers, record.harmonics, rows, across)
     wanted = record.held_out & (
         record.held_out.cumsum().reshape(-1, *maps.shape) <= VALIDATION_CELLS
     )
@@ -94,10 +95,6 @@ def fit_maps(
         notes = describe_model(density, stack.setting)
         model.validation_ledger = replace(ledger, notes=(*notes, *ledger.notes))
     return model
-
-
-def _all_of(grid: Grid) -> list[np.ndarray]:
-    return [np.arange(side) for side in grid.shape]
 
 
 def _grid_dims(like: xr.DataArray, named: list[str]) -> list[str]:
@@ -171,7 +168,7 @@ def _with_domain(
     """The layout, whose domain is the mask or else the cells that any map has."""
     layout = Layout(grid, clock, layers, np.empty(0, bool), is_sure=True)
     arrays = layout.select(data)[: len(grid.variables)]
-    sizes = {dim: arrays[0].sizes[dim] for dim in (*(layer.name for layer in layers), *grid.dims)}
+    sizes = {dim: arrays[0].sizes[dim] for dim in layout.domain_dims}
     if mask is None:
         found = [observed_domain(array, sizes) for array in arrays]
     else:
@@ -198,12 +195,9 @@ def _record(
         return _joined(record, _as_record(layout.stack(arrays), columns))
 
     like = stack.like
-    layers = [layer.name for layer in layout.layers]
-    repeats = (
-        math.prod(size for dim, size in like.sizes.items() if dim not in layers) // present[0].size
-    )
+    repeats = math.prod(size for dim, size in like.sizes.items() if dim not in layout.domain_dims)
     by_map = repeats >= FEWEST_TIMES and not isinstance(validation, str)
-    whole = [*layers, *layout.grid.dims] if by_map else []
+    whole = layout.domain_dims if by_map else ()
     held = hold_out_cells(like, validation, {}, whole, like.copy(data=present.reshape(like.shape)))
     return record._replace(held_out=held.reshape(present.shape))
 

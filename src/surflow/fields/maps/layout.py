@@ -48,6 +48,11 @@ class Layout:
         """For `Grid`: a map may have any size."""
         return dict.fromkeys(self.grid.dims, 1)
 
+    @property
+    def domain_dims(self) -> tuple[str, ...]:
+        """The dimensions along which the domain varies: the layers', and then a map's."""
+        return (*(layer.name for layer in self.layers), *self.grid.dims)
+
     def select(self, data: Field) -> list[xr.DataArray]:
         """The variables, in training's order along the map and in the order of time."""
         arrays = self.grid.select(data, window=self.free)
@@ -110,8 +115,7 @@ class Layout:
 
     def read_mask(self, mask: object, data: Field, like: xr.DataArray) -> xr.DataArray:
         """The user's mask for an array from `select`. It may differ only between layers."""
-        kept = {*self.grid.dims, *(layer.name for layer in self.layers)}
-        return read_mask(mask, data, like, self.grid.dims, set(like.dims) - kept)
+        return read_mask(mask, data, like, self.grid.dims, set(like.dims) - set(self.domain_dims))
 
     def time_dim(self, array: xr.DataArray) -> Hashable | None:
         """The dimension along which the time runs, unless the array has one time or none."""

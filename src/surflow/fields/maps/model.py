@@ -169,8 +169,7 @@ class MapModel(FieldModel):
             return None
         if layout.domains.all():
             return None
-        kept = {*layout.grid.dims, *(layer.name for layer in layout.layers)}
-        domain, is_sure = observed_domain(like, kept)
+        domain, is_sure = observed_domain(like, layout.domain_dims)
         if not is_sure:
             raise SurflowError(NEEDS_MASK.format("This is not the training grid, and there are"))
         return domain
@@ -208,8 +207,7 @@ class MapModel(FieldModel):
         arrays = self._layout.select(template)
         domain = None
         if has_land and not self._layout.locate(arrays[0]):
-            kept = {*grid.dims, *(layer.name for layer in self._layout.layers)}
-            domain, _ = observed_domain(arrays[0], kept)
+            domain, _ = observed_domain(arrays[0], self._layout.domain_dims)
         for j in range(len(grid.variables)):
             arrays[j] = xr.full_like(arrays[j], math.nan, float)
         stack = self._layout.stack(arrays, domain).repeated(n)
