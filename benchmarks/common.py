@@ -4,6 +4,7 @@ import argparse
 import copy
 import importlib
 import math
+import os
 import resource
 import statistics
 import sys
@@ -78,6 +79,17 @@ def peak_megabytes():
 def in_new_process(function, *args):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def in_release(function, *args):
+    """What the function gives under the release whose `src` folder SURFLOW_RELEASE names."""
+    if "SURFLOW_RELEASE" not in os.environ:
+        return None
+    sys.path.insert(0, os.environ["SURFLOW_RELEASE"])  # a new process takes over this path
+    try:
+        return in_new_process(function, *args)
+    finally:
+        sys.path.pop(0)
 
 
 def train_peer(flow, draw_batch, held_out, seconds, learning_rate=2e-3):

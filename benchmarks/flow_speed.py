@@ -1,18 +1,11 @@
-"""Training steps, scoring and sampling of flows of equal size, beside zuko, nflows and flowjax."""
+"""Training steps, scoring and sampling of flows of equal size, beside zuko, nflows and flowjax.
 
-import equinox as eqx
-import jax
-import nflows.distributions
-import nflows.flows
-import nflows.nn.nets
-import nflows.transforms
-import optax
+For `gaussianization`, set SURFLOW_RELEASE to the `src` folder of a release to compare with.
+"""
+
 import torch
 import zuko
-from common import race, row, run
-from flowjax.bijections import RationalQuadraticSpline
-from flowjax.distributions import StandardNormal
-from flowjax.flows import coupling_flow
+from common import in_release, race, row, run
 
 from surflow import Flow, densities, layers, maps, spaces
 
@@ -45,6 +38,11 @@ def zuko_tasks(size, flow):
 
 
 def nflows_tasks(size):
+    import nflows.distributions
+    import nflows.flows
+    import nflows.nn.nets
+    import nflows.transforms
+
     def net(inputs, outputs):
         network = nflows.nn.nets.MLP([inputs], [outputs], [128, 128])
         plain = network.forward
@@ -64,6 +62,13 @@ def nflows_tasks(size):
 
 
 def flowjax_tasks(size):
+    import equinox as eqx
+    import jax
+    import optax
+    from flowjax.bijections import RationalQuadraticSpline
+    from flowjax.distributions import StandardNormal
+    from flowjax.flows import coupling_flow
+
     key, spline = (
         jax.random.key(0),
         RationalQuadraticSpline(knots=7, interval=5),
@@ -110,12 +115,15 @@ def conditioner_tasks(size):
     return torch_tasks(nets, outputs, lambda n: outputs(torch.randn(n, size)), size)
 
 
-def report(size, contenders, rounds):
+def report(size, contenders, rounds, release=None):
     results = [
         race({name: tasks[j] for name, tasks in contenders.items()}, rounds)
         for j in range(len(TASKS))
     ]
-    for name in contenders:
+    if release:
+        for result, task in zip(results, TASKS, strict=True):
+            result["the release"] = release[task]
+    for name in results[0]:
         step, score, sample = (result[name] for result in results)
         ratios = " / ".join(f"{result[name] / result['surflow']:.2f}" for result in results)
         row(
@@ -131,16 +139,24 @@ def report(size, contenders, rounds):
 HEADINGS = "D", "library", "step (ms)", "scored (1000/s)", "sampled (1000/s)", "time over surflow's"
 
 
+def gaussianization_tasks(size):
+    torch.manual_seed(0)
+    stack = [layers.Marginal(maps.LogisticMixture(16))]
+    for _ in range(19):
+        stack += [layers.Householder(), layers.Marginal(maps.LogisticMixture(16))]
+    return surflow_tasks(size, stack)
+
+
+def gaussianization_seconds(size):
+    return race(dict(zip(TASKS, gaussianization_tasks(size), strict=True)), rounds=5)
+
+
 def gaussianization(folder):
     row(*HEADINGS)
     for size in (8, 43):
-        stack = [layers.Marginal(maps.LogisticMixture(16))]
-        for _ in range(19):
-            stack += [layers.Householder(), layers.Marginal(maps.LogisticMixture(16))]
         peer = zuko.flows.GF(size, transforms=20, components=16)
-        report(
-            size, {"surflow": surflow_tasks(size, stack), "zuko": zuko_tasks(size, peer)}, rounds=5
-        )
+        contenders = {"surflow": gaussianization_tasks(size), "zuko": zuko_tasks(size, peer)}
+        report(size, contenders, 7, release=in_release(gaussianization_seconds, size))
 
 
 def coupling(folder):

@@ -165,7 +165,7 @@ def test_reflections_match_their_plain_product(count, size, dtype):
         return (reduce(torch.matmul, reversed(each)),)
 
     vectors = torch.randn(count, size)
-    found = with_gradients(lambda v: (product_of_reflections(v),), vectors.to(dtype))
+    found = with_gradients(lambda v: (product_of_reflections(v[None])[0],), vectors.to(dtype))
     for one, other in zip(found, with_gradients(plain, vectors.double()), strict=True):
         torch.testing.assert_close(
             one.double(), other, atol=1e-5 * (1 + other.abs().max().item()), rtol=0

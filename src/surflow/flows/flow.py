@@ -26,6 +26,7 @@ from surflow.core.interfaces import MAX_BRANCHES, Account, Density, Layer
 from surflow.core.ledger import Ledger
 from surflow.core.modules import ModuleList
 from surflow.core.randomness import draw_with, seeded
+from surflow.layers.fusion import find_stacks
 from surflow.spaces import Space
 
 from . import inputs
@@ -151,11 +152,28 @@ class Flow(Density):
             score = score.flatten(0, self.sum_axes - 1).logsumexp(0)
         return score
 
-    def _encode_layers(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, list[Tensor]]:
-        """Pass x through the layers, and return the latent and each layer's term."""
+    def _encode_layers(
+        self, x: Tensor, context: Tensor | None, each_layer: bool = False
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Pass x through the layers, and return the latent and the terms.
+
+        Layers that are fused give one term between them, unless `each_layer` must have its own.
+        """
+        layers = list(self.layers)
+        stacks = {stack.positions[0]: stack for stack in self._stacks}
         terms = []
-        for position, layer in enumerate(self.layers):
-            x, term = layer.encode(self._cast_for(layer, position, x), context)
+        done = range(0)
+        for position, layer in enumerate(layers):
+            if position in done:
+                continue
+            x = self._cast_for(layer, position, x)
+            stack = stacks.get(position)
+            if stack and (fused := stack.encode(layers, x, context, each_layer)):
+                x, fused_terms = fused
+                terms += fused_terms
+                done = stack.positions
+                continue
+            x, term = layer.encode(x, context)
             if term.ndim > len(self.spaces[position + 1].batch(x)):
                 raise SurflowError(
                     f"Layer {position + 1} ({layer.name}) gave a term of shape "
@@ -166,7 +184,7 @@ class Flow(Density):
         return x, terms
 
     def _encode_for_base(
-        self, x: Tensor, context: Tensor | None
+        self, x: Tensor, context: Tensor | None, each_layer: bool = False
     ) -> tuple[Tensor, list[Tensor], Tensor | None]:
         """Return the latent, the layers' terms and, if the space has bounds, a penalty.
 
@@ -178,7 +196,7 @@ class Flow(Density):
         inside, outside = self.space.restrict(distinct)
         if inside.ndim != x.ndim:  # the k copies were collapsed, so restore them
             inside = inside.expand_as(x)
-        z, terms = self._encode_layers(inside, context)
+        z, terms = self._encode_layers(inside, context, each_layer)
         z = self.latent.cast(z, self._like.dtype)
         if outside is None:
             return z, terms, None
@@ -224,7 +242,7 @@ class Flow(Density):
             A tensor of shape (terms, *batch), in the order of the ledger's rows.
         """
         x, context = inputs.checked_data(self, x, context)
-        z, terms, penalty = self._encode_for_base(x, context)
+        z, terms, penalty = self._encode_for_base(x, context, each_layer=True)
         terms.extend(self.base.terms(z, context))
         stacked = _stack(terms, penalty)
         if not self.sum_axes:
@@ -305,9 +323,19 @@ class Flow(Density):
             context: as for `log_prob`.
         """
         z, context = inputs.checked_latent(self, z, context)
-        # Counted from 1, so that spaces[position] is the layer's output.
-        for position, layer in reversed(list(enumerate(self.layers, 1))):
-            z = layer.decode(self._cast_for(layer, position, z), context)
+        layers = list(self.layers)
+        stacks = {stack.positions[-1]: stack for stack in self._stacks}
+        done = range(0)
+        for position, layer in reversed(list(enumerate(layers))):
+            if position in done:
+                continue
+            z = self._cast_for(layer, position + 1, z)  # that space is the layer's output
+            stack = stacks.get(position)
+            if stack and (x := stack.decode(layers, z, context)) is not None:
+                z = x
+                done = stack.positions
+            else:
+                z = layer.decode(z, context)
         return self.space.cast(z, self._like.dtype)
 
     @runs_layers
@@ -430,6 +458,7 @@ class Flow(Density):
             self.spaces.append(output)
             self._count_branches(layer, f"layer {position} ({layer.name})")
         self.latent = self.spaces[-1]
+        self._stacks = find_stacks(list(self.layers))
         build_part(self.base, Density, "the base", self.latent, self.context)
         self._count_branches(self.base, "the base")
 

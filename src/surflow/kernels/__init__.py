@@ -11,6 +11,7 @@ The operations:
     mixture       the Gaussianizing map of a mixture of logistics (kernels in `mixture_loops`)
     spline        the rational-quadratic spline (kernels in `spline_loops`)
     reflections   a product of Householder reflections
+    stack         linear and Gaussianizing maps in turn (`stack_loops`, with `tabulation`)
     mixture_fit   EM for a mixture of logistics, which has a kernel only
     sweep         the sweep operator, which conditions Gaussians
     paths         a time series, drawn step by step (with `quantiles`)

@@ -282,3 +282,51 @@ def _lower_store(
         with end_of_row:
             builder.store(values, buffer)
             cgutils.raw_memcpy(builder, pointer, buffer, remaining, itemsize=4)
+
+
+@intrinsic
+def gather(typing: Context, array: types.Array, index: types.Type) -> tuple[Signature, Lowering]:
+    """`array[index + j]` for j = 0 to 3, as four vectors. Each lane has its own whole index.
+
+    The array is contiguous, with one axis. Loading each lane's four values at once and transposing
+    them is several times as fast as the processor's own gather instruction.
+    """
+    return types.UniTuple(_LANES, 4)(array, _LANES), _lower_gather
+
+
+def _lower_gather(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+) -> ir.Value:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    indices = builder.fptosi(args[1], INTEGERS)
+
+    def shuffle(a: ir.Value, b: ir.Value, order: Sequence[int]) -> ir.Value:
+        return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(order))(list(order)))
+
+    def load_four(lane: int) -> ir.Value:
+        index = builder.extract_element(indices, ir.IntType(32)(lane))
+        pointer = builder.gep(data, [builder.zext(index, cgutils.intp_t)])
+        four = ir.VectorType(ir.FloatType(), 4)
+        return builder.load(builder.bitcast(pointer, four.as_pointer()), align=4)
+
+    def load_lanes(lanes: range) -> ir.Value:
+        """These lanes' values, end to end."""
+        if len(lanes) == 1:
+            return load_four(lanes[0])
+        half = len(lanes) // 2
+        return shuffle(load_lanes(lanes[:half]), load_lanes(lanes[half:]), range(4 * len(lanes)))
+
+    def interleave(a: ir.Value, b: ir.Value, pattern: Sequence[int]) -> ir.Value:
+        """Shuffle each group of four alike, as one instruction does. From LANES on, it takes b."""
+        return shuffle(a, b, [group + j for group in range(0, LANES, 4) for j in pattern])
+
+    # The usual transpose of a 4 × 4 matrix, in every group of four lanes at once.
+    rows = [load_lanes(range(lane, LANES, 4)) for lane in range(4)]
+    columns = []
+    for j in (0, 2):
+        pairs = (j, LANES + j, j + 1, LANES + j + 1)
+        upper = interleave(rows[0], rows[1], pairs)
+        lower = interleave(rows[2], rows[3], pairs)
+        columns.append(interleave(upper, lower, (0, 1, LANES, LANES + 1)))
+        columns.append(interleave(upper, lower, (2, 3, LANES + 2, LANES + 3)))
+    return context.make_tuple(builder, signature.return_type, columns)

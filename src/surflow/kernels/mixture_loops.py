@@ -12,7 +12,8 @@ Shapes, without the first axis (columns) in the functions of a block:
     x, z, log_slope and their gradients: (columns, rows).
     mixture: (columns, 3, components, rows or 1): logits, locations and log scales.
     saved: (columns, 2, rows): each value's smaller tail mass and its density F′.
-    components: scratch memory of (3, components) vectors: weights, locations and rates.
+    components: (3, components) weights, locations and rates, as vectors in scratch memory or, in
+        `stack_loops`, as numbers.
 """
 
 import numba
@@ -82,6 +83,14 @@ def _load_components(components: np.ndarray, mixture: np.ndarray, start: int) ->
         store(components, (_WEIGHT, k), load(components, (_WEIGHT, k)) * normaliser)
 
 
+@inline
+def _component(components: np.ndarray, which: int, k: int) -> Lanes:
+    """Component k's weight, location or rate."""
+    if components.ndim == 2:
+        return fill(components[which, k])
+    return load(components, (which, k))
+
+
 # The map
 
 
@@ -111,7 +120,7 @@ def _evaluate_block(
     components = scratch(3, mixture.shape[1])
     for start in range(first, min(first + BLOCK_ROWS, len(xs)), LANES):
         _load_components(components, mixture, start)
-        z, log_slope, tail, density = _gaussianize(load(xs, (start,)), components)
+        z, log_slope, tail, density = gaussianize(load(xs, (start,)), components)
         store(zs, (start,), z)
         store(log_slopes, (start,), log_slope)
         if saved.shape[1]:
@@ -120,16 +129,16 @@ def _evaluate_block(
 
 
 @inline
-def _gaussianize(x: Lanes, components: np.ndarray) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+def gaussianize(x: Lanes, components: np.ndarray) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """z; log dz/dx, which is NaN where float32 underflows; the smaller tail's mass; and F′(x)."""
     cdf = fill(0)
     survival = fill(0)
     density = fill(0)
     for k in range(components.shape[1]):
-        rate = load(components, (_RATE, k))
-        odds_above = half_power((x - load(components, (_CENTRE, k))) * rate)
+        rate = _component(components, _RATE, k)
+        odds_above = half_power((x - _component(components, _CENTRE, k)) * rate)
         sigmoid = 1 / (1 + odds_above)
-        mass_below = load(components, (_WEIGHT, k)) * sigmoid
+        mass_below = _component(components, _WEIGHT, k) * sigmoid
         mass_above = mass_below * odds_above
         cdf += mass_below
         survival += mass_above
@@ -212,42 +221,60 @@ def _differentiate_block(
     stop = min(first + BLOCK_ROWS, len(xs))
     for start in range(first, stop, LANES):
         _load_components(components, mixture, start)
-        x = load(xs, (start,))
-        z = load(zs, (start,))
-        grad_log_slope = load(grad_log_slopes, (start,))
+        at = (start,)
         tail = load(saved, (_TAIL, start))
         density = load(saved, (_DENSITY, start))
-        accurate = minimum(tail, density) > UNDERFLOW
-
-        # Back to F and F′, through dz/dF = 1 / φ(z) and log_slope = log F′ + z²/2 + a constant.
-        grad_z = load(grad_zs, (start,)) + grad_log_slope * z
-        grad_cdf = where(accurate, grad_z * exp(0.5 * z * z + LOG_ROOT_TWO_PI), 0)
-        grad_density = where(accurate, grad_log_slope / density, 0)
-        # F's derivatives by the weights are taken from its smaller tail, which keeps its digits.
-        grad_tail = where(z < 0, grad_cdf, -grad_cdf)
-        softmax_mean = grad_tail * tail + grad_density * density  # what every logit gives up
-        grad_density *= LOG_2  # from inverse scales to rates
-
-        grad_x = fill(0)
-        for k in range(count):
-            weight = load(components, (_WEIGHT, k))
-            rate = load(components, (_RATE, k))
-            t = (x - load(components, (_CENTRE, k))) * rate
-            odds_above = half_power(t)
-            below = 1 / (1 + odds_above)
-            above = below * odds_above
-            bell = weight * below * above
-            via_density = grad_density * bell * rate
-            grad_t = (grad_cdf * bell + via_density * (above - below)) * LOG_2
-            via_tail = grad_tail * where(z < 0, below, above)
-            grad_x += grad_t * rate
-            logit_sum = load(sums, (_LOGIT, k)) + weight * (via_tail - softmax_mean) + via_density
-            store(sums, (_LOGIT, k), logit_sum)
-            store(sums, (_LOCATION, k), load(sums, (_LOCATION, k)) - grad_t * rate)
-            store(sums, (_LOG_SCALE, k), load(sums, (_LOG_SCALE, k)) - grad_t * t - via_density)
-        store(grad_xs, (start,), grad_x)
+        point = load(xs, at), load(zs, at), tail, density
+        grad_x = add_gradients(
+            point, load(grad_zs, at), load(grad_log_slopes, at), components, sums
+        )
+        store(grad_xs, at, grad_x)
         if mixture.shape[2] > 1 or start + LANES >= stop:
             _store_gradients(sums, mixture, start, grad_mixture)
+
+
+@inline
+def add_gradients(
+    point: tuple[Lanes, ...],
+    grad_z: Lanes,
+    grad_log_slope: Lanes,
+    components: np.ndarray,
+    sums: np.ndarray,
+) -> Lanes:
+    """Add the gradients by the mixture to `sums`, and return that by x.
+
+    `point` is x, with the z, tail mass and density that `gaussianize` gave for it.
+    """
+    x, z, tail, density = point
+    accurate = minimum(tail, density) > UNDERFLOW
+
+    # Back to F and F′, through dz/dF = 1 / φ(z) and log_slope = log F′ + z²/2 + a constant.
+    grad_z += grad_log_slope * z
+    grad_cdf = where(accurate, grad_z * exp(0.5 * z * z + LOG_ROOT_TWO_PI), 0)
+    grad_density = where(accurate, grad_log_slope / density, 0)
+    # F's derivatives by the weights are taken from its smaller tail, which keeps its digits.
+    grad_tail = where(z < 0, grad_cdf, -grad_cdf)
+    softmax_mean = grad_tail * tail + grad_density * density  # what every logit gives up
+    grad_density *= LOG_2  # from inverse scales to rates
+
+    grad_x = fill(0)
+    for k in range(components.shape[1]):
+        weight = _component(components, _WEIGHT, k)
+        rate = _component(components, _RATE, k)
+        t = (x - _component(components, _CENTRE, k)) * rate
+        odds_above = half_power(t)
+        below = 1 / (1 + odds_above)
+        above = below * odds_above
+        bell = weight * below * above
+        via_density = grad_density * bell * rate
+        grad_t = (grad_cdf * bell + via_density * (above - below)) * LOG_2
+        via_tail = grad_tail * where(z < 0, below, above)
+        grad_x += grad_t * rate
+        logit_sum = load(sums, (_LOGIT, k)) + weight * (via_tail - softmax_mean) + via_density
+        store(sums, (_LOGIT, k), logit_sum)
+        store(sums, (_LOCATION, k), load(sums, (_LOCATION, k)) - grad_t * rate)
+        store(sums, (_LOG_SCALE, k), load(sums, (_LOG_SCALE, k)) - grad_t * t - via_density)
+    return grad_x
 
 
 @serial
@@ -292,7 +319,7 @@ def _invert_block(zs: np.ndarray, mixture: np.ndarray, first: int, xs: np.ndarra
             _guess_from_table(zs[first:stop], components, xs[first:stop])
         z = load(zs, (start,))
         guess = load(xs, (start,)) if use_table else fill(np.nan)
-        store(xs, (start,), _solve(z, components, guess))
+        store(xs, (start,), solve(z, components, guess))
 
 
 @serial
@@ -305,7 +332,7 @@ def _guess_from_table(zs: np.ndarray, components: np.ndarray, guesses: np.ndarra
     for j in range(TABLE_SIZE):
         table[j] = (j - TABLE_SIZE / 2) / 8
     for j in range(0, TABLE_SIZE, LANES):
-        store(table, (j,), _solve(load(table, (j,)), components, fill(np.nan)))
+        store(table, (j,), solve(load(table, (j,)), components, fill(np.nan)))
     for i in range(len(zs)):
         position = zs[i] * 8 + TABLE_SIZE / 2
         guesses[i] = np.nan
@@ -322,7 +349,7 @@ def _guess_from_table(zs: np.ndarray, components: np.ndarray, guesses: np.ndarra
 
 
 @serial
-def _solve(target: Lanes, components: np.ndarray, guess: Lanes) -> Lanes:
+def solve(target: Lanes, components: np.ndarray, guess: Lanes) -> Lanes:
     """The x that maps to z = `target`, by Newton's method safeguarded by bisection, or NaN.
 
     The search starts from the guess if that lies inside the first bracket, and otherwise from the
@@ -338,9 +365,9 @@ def _solve(target: Lanes, components: np.ndarray, guess: Lanes) -> Lanes:
     mean = fill(0)
     mean_square = fill(0)
     for k in range(components.shape[1]):
-        weight = load(components, (_WEIGHT, k))
-        location = load(components, (_CENTRE, k))
-        inverse_scale = load(components, (_RATE, k)) * LOG_2
+        weight = _component(components, _WEIGHT, k)
+        location = _component(components, _CENTRE, k)
+        inverse_scale = _component(components, _RATE, k) * LOG_2
         scale = 1 / inverse_scale
         max_inverse_scale = maximum(inverse_scale, max_inverse_scale)
         low = minimum(location + scale * minimum(inner_logit, outer_logit), low)
@@ -354,7 +381,7 @@ def _solve(target: Lanes, components: np.ndarray, guess: Lanes) -> Lanes:
     root = fill(np.nan)
     searching = abs(target) < 9.3  # further out, the tail's mass nears UNDERFLOW
     for step in range(60):
-        z, log_slope, _, _ = _gaussianize(x, components)
+        z, log_slope, _, _ = gaussianize(x, components)
         move = (z - target) * exp(-log_slope)
         # After a move this small, Newton's error is under float32's precision.
         last_move = (abs(move) * max_inverse_scale < 1e-3) | (abs(move) < 1e-7 * abs(x))

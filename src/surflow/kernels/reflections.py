@@ -5,45 +5,46 @@
 As separate PyTorch calls on small matrices, the product and its gradient are mostly overhead.
 
 Shapes:
-    vectors: (reflections, size), with one v in each row.
-    product: (size, size).
+    vectors: (products, reflections, size), with one v in each row.
+    product: (products, size, size).
 
 References:
     Joffrain et al. (2006), Accumulating Householder transformations, revisited.
     <https://doi.org/10.1145/1141885.1141886>
 """
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from .dispatch import Operation, Tensors
 from .lanes import LANES, Lanes, fill, load, store, sum_lanes
-from .simd import inline, one_thread, scratch
+from .simd import inline, parallel, scratch, serial
 from .threads import launch
 
 
 def product_of_reflections(vectors: Tensor) -> Tensor:
-    """The matrix Q that reflects along the first vector, then the second, and so on."""
+    """The matrices Q that reflect along their first vector, then the second, and so on."""
     return _OPERATION(vectors)[0]
 
 
 def _reference(vectors: Tensor) -> Tensors:
     """Q = I - (T⁻¹ V)ᵀ V, where T is the upper triangle of V Vᵀ with its diagonal halved."""
-    gram = vectors @ vectors.T
-    halved_diagonal = gram - gram.diagonal().diag() / 2
+    gram = vectors @ vectors.mT
+    halved_diagonal = gram - gram.diagonal(dim1=1, dim2=2).diag_embed() / 2
     solved = torch.linalg.solve_triangular(halved_diagonal, vectors, upper=True)
-    identity = torch.eye(vectors.shape[1], dtype=vectors.dtype, device=vectors.device)
-    return (identity - solved.T @ vectors,)
+    identity = torch.eye(vectors.shape[2], dtype=vectors.dtype, device=vectors.device)
+    return (identity - solved.mT @ vectors,)
 
 
 # The kernels. They apply one reflection after another to `LANES` columns of a matrix at a time.
 
 
 def _forward(vectors: Tensor, *, for_backward: bool) -> Tensors:
-    size = vectors.shape[1]
-    product = vectors.new_empty(size, size)
-    launch(_multiply, vectors, product)
+    count, _, size = vectors.shape
+    product = vectors.new_empty(count, size, size)
+    launch(_multiply_each, vectors, product)
     return (product,)
 
 
@@ -52,7 +53,7 @@ def _backward(inputs: Tensors, outputs: Tensors, grad_results: Tensors) -> Tenso
     (product,) = outputs
     (grad_product,) = grad_results
     grad_vectors = vectors.new_zeros(vectors.shape)
-    launch(_differentiate, vectors, product, grad_product, grad_vectors)
+    launch(_differentiate_each, vectors, product, grad_product, grad_vectors)
     return (grad_vectors,)
 
 
@@ -73,7 +74,13 @@ def _reflect(columns: np.ndarray, v: np.ndarray) -> Lanes:
     return multiple
 
 
-@one_thread
+@parallel
+def _multiply_each(vectors: np.ndarray, product: np.ndarray) -> None:
+    for job in numba.prange(len(vectors)):
+        _multiply(vectors[job], product[job])
+
+
+@serial
 def _multiply(vectors: np.ndarray, product: np.ndarray) -> None:
     """Fill `product` by reflecting the columns of the identity."""
     size = len(product)
@@ -87,7 +94,15 @@ def _multiply(vectors: np.ndarray, product: np.ndarray) -> None:
             store(product, (i, start), load(columns, (i,)))
 
 
-@one_thread
+@parallel
+def _differentiate_each(
+    vectors: np.ndarray, product: np.ndarray, grad_product: np.ndarray, grad_vectors: np.ndarray
+) -> None:
+    for job in numba.prange(len(vectors)):
+        _differentiate(vectors[job], product[job], grad_product[job], grad_vectors[job])
+
+
+@serial
 def _differentiate(
     vectors: np.ndarray, product: np.ndarray, grad_product: np.ndarray, grad_vectors: np.ndarray
 ) -> None:

@@ -115,10 +115,10 @@ class Householder(VectorLayer):
         self.vectors = nn.Parameter(draw_with(torch.randn, count, size) / size**0.5)
 
     def encode_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        return product_of_reflections(self.vectors) @ x, x.new_zeros(())
+        return product_of_reflections(self.vectors[None])[0] @ x, x.new_zeros(())
 
     def decode_columns(self, z: Tensor, context: Tensor | None) -> Tensor:
-        return product_of_reflections(self.vectors).T @ z
+        return product_of_reflections(self.vectors[None])[0].T @ z
 
     def fit_columns(self, x: Tensor, context: Tensor | None, shares: Tensor) -> None:
         directions = DIRECTIONS[self.start](x, shares)
@@ -170,14 +170,8 @@ class Linear(VectorLayer):
         self.triangles = nn.Parameter(torch.zeros(size, size))
         self.shift = nn.Parameter(torch.zeros(size, 1 + features))  # b, laid out as m is
 
-    def _lu_factors(self) -> tuple[Tensor, Tensor]:
-        packed = self.triangles
-        lower = packed.tril(-1) + torch.diag(packed.new_ones(len(packed)))
-        upper = packed.triu(1) + torch.diag(packed.diagonal().exp())
-        return lower, upper
-
     def encode_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        lower, upper = self._lu_factors()
+        lower, upper = _lu_factors(self.triangles)
         shift = _affine_in_context(self.shift, context)
         matrix = lower @ upper @ self.whitening
         residuals = x - _affine_in_context(self.centre, context)
@@ -186,7 +180,7 @@ class Linear(VectorLayer):
 
     def decode_columns(self, z: Tensor, context: Tensor | None) -> Tensor:
         x = z - _affine_in_context(self.shift, context)
-        lower, upper = self._lu_factors()
+        lower, upper = _lu_factors(self.triangles)
         x = torch.linalg.solve_triangular(lower, x, upper=False)
         x = torch.linalg.solve_triangular(upper, x, upper=True)
         x = torch.linalg.solve_triangular(self.whitening, x, upper=False)
@@ -204,6 +198,25 @@ class Linear(VectorLayer):
         self.whitening.copy_(_whitening_matrix(x, shares))
         self.triangles.zero_()
         self.shift.zero_()
+
+
+def affine_maps(layers: Sequence[Linear]) -> tuple[Tensor, Tensor]:
+    """For each of these layers, the matrix that takes [x; 1; context] to z, and its term."""
+    triangles = torch.stack([layer.triangles for layer in layers])
+    whitening = torch.stack([layer.whitening for layer in layers])
+    centres = torch.stack([layer.centre for layer in layers])
+    shifts = torch.stack([layer.shift for layer in layers])
+    lower, upper = _lu_factors(triangles)
+    matrices = lower @ upper @ whitening
+    log_diagonals = triangles.diagonal(dim1=1, dim2=2) + whitening.diagonal(dim1=1, dim2=2).log()
+    return torch.cat([matrices, shifts - matrices @ centres], dim=2), log_diagonals.sum(1)
+
+
+def _lu_factors(triangles: Tensor) -> tuple[Tensor, Tensor]:
+    diagonal = triangles.diagonal(dim1=-2, dim2=-1)
+    lower = triangles.tril(-1) + torch.ones_like(diagonal).diag_embed()
+    upper = triangles.triu(1) + diagonal.exp().diag_embed()
+    return lower, upper
 
 
 def _affine_in_context(coefficients: Tensor, context: Tensor | None) -> Tensor:

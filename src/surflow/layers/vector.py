@@ -59,28 +59,29 @@ class VectorLayer(Layer):
 
     def encode(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         batch = self.layout.space.batch(x)
-        z, term = self.encode_columns(*self._to_columns(x, context))
+        z, term = self.encode_columns(*self.to_columns(x, context))
         return self.layout.from_columns(z, batch), self.layout.total(term, batch)
 
     def decode(self, z: Tensor, context: Tensor | None = None) -> Tensor:
         batch = self.layout.space.batch(z)
-        x = self.decode_columns(*self._to_columns(z, context))
+        x = self.decode_columns(*self.to_columns(z, context))
         return self.layout.from_columns(x, batch)
 
     def generate(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         batch = self.layout.space.batch(z)
-        x, term = self.generate_columns(*self._to_columns(z, context))
+        x, term = self.generate_columns(*self.to_columns(z, context))
         return self.layout.from_columns(x, batch), self.layout.total(term, batch)
 
     @torch.no_grad()
     def initialize(
         self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None
     ) -> None:
-        columns, context = self._to_columns(x, context)
+        columns, context = self.to_columns(x, context)
         weights = self.layout.column_weights(weights)
         self.fit_columns(columns, context, shares(weights, columns.T))
 
-    def _to_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def to_columns(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Arrange observations and their context as this layer's matrices."""
         columns = self.layout.to_columns(x)
         if context is None or not self.layout.features:
             return columns, None
