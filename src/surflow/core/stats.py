@@ -56,3 +56,8 @@ def choose(weights: Tensor) -> Tensor:
     cumulative = weights.cumsum(0)
     threshold = uniform_like(cumulative[-1]) * cumulative[-1]
     return (cumulative[:-1] <= threshold).sum(0)
+
+
+def take_last(x: Tensor, indices: Tensor) -> Tensor:
+    """`x[..., indices]`, which `gather` does several times as fast."""
+    return x.gather(-1, indices.expand(*x.shape[:-1], -1))

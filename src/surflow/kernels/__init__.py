@@ -7,6 +7,7 @@ To learn what an operation does, read the first and skip the second.
 The operations:
 
     cells         the log mass that a mixture of logistics gives to an interval
+    tails         the CDF of such mixtures, in float64
     networks      many small residual networks on one batch of rows, with their `embeddings`
     mixture       the Gaussianizing map of a mixture of logistics (kernels in `mixture_loops`)
     spline        the rational-quadratic spline (kernels in `spline_loops`)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from surflow.core.derivatives import may_have_tangent
+from surflow.core.derivatives import may_have_derivative, may_have_tangent
 
 Tensors = tuple[Tensor, ...]
 Gradients = tuple[Tensor | None, ...]
@@ -38,6 +38,19 @@ def can_fuse(*tensors: Tensor) -> bool:
     if may_have_tangent(*tensors):
         return False
     return all(tensor.dtype == torch.float32 and tensor.is_cpu for tensor in tensors)
+
+
+def can_fuse_float64(*tensors: Tensor, beside: Tensor | None = None) -> bool:
+    """Whether a kernel that has no gradients may run on these, which must be float64.
+
+    `beside` is a further input, which may also be float32.
+    """
+    inputs = tensors if beside is None else (*tensors, beside)
+    if not can_fuse() or may_have_derivative(*inputs):
+        return False
+    if beside is not None and beside.dtype not in (torch.float32, torch.float64):
+        return False
+    return all(tensor.dtype == torch.float64 and tensor.is_cpu for tensor in tensors)
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def reference(
     sizes = [len(numbers), weights.shape[1] - len(numbers) - matrix_size, matrix_size]
     frequencies, vectors, matrix = weights.split(sizes, 1)
 
-    phases = 2 * math.pi * frequencies[..., None] * x[:, numbers]
+    phases = 2 * math.pi * frequencies[..., None] * x[:, numbers.clamp(max=x.shape[1] - 1)]
     waves = torch.stack([phases.sin(), phases.cos()], 2)
     waves = waves * (numbers < visible[:, None])[..., None, None]
 

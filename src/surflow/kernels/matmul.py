@@ -1,6 +1,6 @@
 """A product of small matrices, for kernels in which a BLAS call would cost more than the work.
 
-`add_product` computes c += a @ b in float32. It cuts c into vertical strips and each strip into
+`add_product` computes c += a @ b. It cuts c into vertical strips and each strip into
 tiles of a few rows, so small that a tile's sums stay in registers.
 """
 
@@ -45,7 +45,7 @@ def _tile_function(height: int, width: int) -> Callable[..., None]:
 
         def vector_pointer(matrix: int, row: ir.Value) -> ir.Value:
             """The address of matrix[row, j : j + width], as one vector."""
-            vector = ir.VectorType(ir.FloatType(), width)
+            vector = ir.VectorType(context.get_value_type(signature.args[matrix].dtype), width)
             return builder.bitcast(element_pointer(matrix, row, j), vector.as_pointer())
 
         rows = [builder.add(i, cgutils.intp_t(offset)) for offset in range(height)]
@@ -101,6 +101,7 @@ def _strip_function(width: int) -> Callable[..., None]:
 
 _add_wide_strip = _strip_function(WIDE)
 _add_narrow_strip = _strip_function(TILE)
+_add_float64_strip = _strip_function(WIDE // 2)
 
 
 @serial
@@ -116,3 +117,10 @@ def add_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
             _add_wide_strip(c, a, b, j)
         else:
             _add_narrow_strip(c, a, b, j)
+
+
+@serial
+def add_product_float64(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """The same in float64, of which a register holds half as many."""
+    for j in range(0, c.shape[1], WIDE // 2):
+        _add_float64_strip(c, a, b, j)

@@ -27,8 +27,9 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from . import embeddings
-from .dispatch import Gradients, Operation, Tensors
+from .dispatch import Gradients, Operation, Tensors, can_fuse_float64
 from .embeddings import Embedded, add_embedding_gradient, add_embeddings
+from .inference import infer
 from .lanes import LANES, load, store
 from .matmul import add_product
 from .simd import LOG2_E, count_blocks, half_power, parallel, serial
@@ -55,6 +56,8 @@ def run_networks(
     """Every network's outputs for every row, of shape (networks, outputs, rows)."""
     if embedded is None:
         embedded = Embedded(visible[:0], visible.new_empty(len(visible), 0), visible.new_zeros(1))
+    if can_fuse_float64(weights, features) and not chosen.shape[1]:
+        return _infer(weights, features, visible, sizes, embedded)
     # The kernel differentiates by the weights alone, which is all that training on data needs.
     function = _reference if features.requires_grad else _OPERATION
     return function(
@@ -79,16 +82,32 @@ def _reference(
     layers = [piece.unflatten(1, shape).mT for piece, shape in zip(pieces, shapes, strict=True)]
     first, *residual_layers, last = layers
 
-    is_visible = torch.arange(inputs, device=weights.device) < visible[:, None, None]
     x = features.T[chosen] if chosen.shape[1] else features[:, :inputs].T
-    h = first[..., :1] + (first[..., 1:] * is_visible) @ x
-    if of_embeddings.shape[1]:
+    inputs = x.shape[-2]  # those that no network sees may be absent
+    is_visible = torch.arange(inputs, device=weights.device) < visible[:, None, None]
+    h = first[..., :1] + (first[..., 1 : 1 + inputs] * is_visible) @ x
+    if of_embeddings.shape[1] and inputs:
         x = x.expand(len(weights), -1, -1)
         h = h + embeddings.reference(of_embeddings, x, visible, embedded, hidden)
     h = silu(h)
     for layer in residual_layers:
         h = h + silu(torch.baddbmm(layer[..., :1], layer[..., 1:], h))
     return (torch.baddbmm(last[..., :1], last[..., 1:], h),)
+
+
+def _infer(
+    weights: Tensor, features: Tensor, visible: Tensor, sizes: Sizes, embedded: Embedded
+) -> Tensor:
+    inputs, hidden, _, output_size = sizes
+    x = features[:, :inputs].T
+    of_embeddings = weights[:, sum(rows * columns for rows, columns in layer_shapes(sizes)) :]
+    added = weights.new_empty(len(weights), hidden, 0)
+    if of_embeddings.shape[1] and len(x):
+        each = x.expand(len(weights), -1, -1)
+        added = embeddings.reference(of_embeddings, each, visible, embedded, hidden)
+    outputs = weights.new_empty(len(weights), output_size, len(features))
+    launch(infer, weights, x, visible, sizes, added, outputs)
+    return outputs
 
 
 # The kernels. For each network and block of rows, the forward pass leaves a `state` of shape

@@ -4,7 +4,8 @@ A kernel is called from Python, returns nothing, and writes into arrays that it 
 decorated by `parallel` if it loops over `numba.prange`, and otherwise by `one_thread`. The
 functions that it calls are `serial`, or `inline` if they belong in an innermost loop.
 
-The elementary functions work on `Lanes`, the float32 vectors of `kernels.lanes`.
+The elementary functions work on `Lanes`, the float32 vectors of `kernels.lanes`. The last one,
+`exp_float64`, works on a number.
 """
 
 import warnings
@@ -141,3 +142,19 @@ def log(x: Lanes) -> Lanes:
     is_number = x == x
     log_mantissa = s * (2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9)))))
     return where(is_number, log_mantissa + exponent * LOG_2, x)
+
+
+@inline
+def exp_float64(x: float) -> float:
+    """exp(x) for x < 709, and 0 below -708. Unlike the library's, it lets a loop be vectorised."""
+    rounded = x * LOG2_E + 1.5 * 2.0**52  # leaves the nearest integer n in the low bits
+    n = rounded - 1.5 * 2.0**52
+    r = (x - n * 0.6931471803691238) - n * 1.9082149292705877e-10  # log 2 in two parts
+    # Taylor's series, as its even and odd halves.
+    q = r * r
+    even = 1 / 720 + q * (1 / 40320 + q * (1 / 3628800 + q * (1 / 479001600)))
+    even = 1 + q * (1 / 2 + q * (1 / 24 + q * even))
+    odd = 1 / 5040 + q * (1 / 362880 + q * (1 / 39916800 + q * (1 / 6227020800)))
+    odd = 1 + q * (1 / 6 + q * (1 / 120 + q * odd))
+    power_of_two = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
+    return 0.0 if x < -708 else (even + r * odd) * power_of_two

@@ -165,7 +165,9 @@ class AutoregressiveTable(Density):
         # Each column costs some Python for every batch of rows, and a softmax memory for every row.
         self.most_outcomes = max(coding.outcomes.learned for coding in self.codings)
         self.most_outcomes = max(self.most_outcomes, self.rules.longest_list)
-        rows_for_speed = max(2**17 // space.size, 4096)
+        # A model without envelopes is of format 1, whose seeded samples depend on its batches.
+        values_at_once = 2**18 if self.constants.column.tail_share else 2**17
+        rows_for_speed = min(max(values_at_once // space.size, 4096), 2**17)
         rows_for_memory = max(2**21 // self.most_outcomes, 128)
         self.rows_at_once = min(rows_for_speed, rows_for_memory)
 

@@ -162,15 +162,20 @@ class Factors(nn.Module):
         """One factor's networks, and their (rows, inputs) out of the table's (features, rows)."""
         first = factor * self.members
         networks = torch.arange(self.members, device=features.device) + first
-        inputs = features[self.chosen[first]] if self.chosen.shape[1] else features[: self.inputs]
-        return networks, inputs.to(dtype).T
+        visible = int(self.visible[first])
+        inputs = (
+            features[self.chosen[first, :visible]] if self.chosen.shape[1] else features[:visible]
+        )
+        if dtype == torch.float64:  # that kernel reads the features as they lie
+            return networks, inputs.T
+        return networks, inputs.T.to(dtype, memory_format=torch.contiguous_format)
 
     def outputs(self, networks: Tensor | None, features: Tensor) -> Tensor:
         """(networks, outputs, rows) from (rows, features), in the features' dtype."""
         weights = _take(self.weights, networks).to(features.dtype)
         chosen = _take(self.chosen, networks)
         embedded = Embedded(self.numbers, self._label_inputs(chosen), self.starts)
-        if features.shape[1] == self.inputs:  # these are the networks' inputs already
+        if features.shape[1] <= self.inputs:  # these are the networks' inputs already
             chosen = chosen[:, :0]
         visible = _take(self.visible, networks)
         outputs = run_networks(weights, features, visible, chosen, self.sizes, embedded)

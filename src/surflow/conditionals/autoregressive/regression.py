@@ -55,9 +55,7 @@ class Regression(Float64Module):
 
     def _unlimited(self, features: Tensor) -> Tensor:
         used = self.slopes.any(0) if self.wide else slice(None)
-        predictors = features[: self.features][used].T
-        linear = torch.stack([predictors @ slopes[used] for slopes in self.slopes])
-        return linear + self.intercepts
+        return self.slopes[:, used] @ features[: self.features][used] + self.intercepts
 
     def fit(
         self,

@@ -103,7 +103,7 @@ def _spread_points(cdf: ConditionalCDF, conditional: Restricted, x: Tensor, z: T
     share = uniform_like(x) * (1 - 2e-6) + 1e-6
     # Only a missing value takes scores away from it. They lie on one side of z.
     is_gap = cdf.codes == cdf.outcomes.missing
-    gap_start = cdf.below[is_gap][0]
+    gap_start = cdf.beside_jumps[0, is_gap][0]
     gap = cdf.masses[is_gap][0]
     level = share * (1 - gap)
     level = level + gap * (level > gap_start)

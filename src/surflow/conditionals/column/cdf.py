@@ -15,13 +15,14 @@ References:
 """
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from surflow.core.randomness import uniform_like
 
-from .conditional import Conditional
+from .conditional import Conditional, both_sides
 from .outcomes import NUMERIC
 
 # Enough to bring a reserved outcome back from its score, and too little for noise ever to hit it.
@@ -49,7 +50,6 @@ class ConditionalCDF:
         numeric_mass: (rows,) the mass of the numeric part, or None for a labelled column.
         jumps_below, jumps_above: (jumps + 1, rows). Entry i is the mass of the first i jumps, and
             that of all the other jumps.
-        below, above: (jumps, rows) the whole mass on each side of each jump.
     """
 
     def __init__(
@@ -79,11 +79,20 @@ class ConditionalCDF:
         zero = torch.zeros_like(masses[:1])
         self.jumps_below = torch.cat([zero, self.masses.cumsum(0)])
         self.jumps_above = torch.cat([self.masses.flip(0).cumsum(0).flip(0), zero])
-        self.below = self.jumps_below[:-1]
-        self.above = self.jumps_above[1:]
-        if self.numeric_mass is not None:
-            self.below = self.below + self.numeric_mass * self._numeric_tails_at_jumps(BELOW)
-            self.above = self.above + self.numeric_mass * self._numeric_tails_at_jumps(ABOVE)
+
+    @cached_property
+    def beside_jumps(self) -> Tensor:
+        """(2, jumps, rows): the whole mass below and above each jump."""
+        in_jumps = torch.stack([self.jumps_below[:-1], self.jumps_above[1:]])
+        if self.numeric_mass is None:
+            return in_jumps
+        places = self.places[:, None].expand_as(self.masses)
+        tails = torch.stack([self._numeric_tails(place) for place in places], 1)
+        return in_jumps + self.numeric_mass * tails
+
+    def _numeric_tails(self, coordinate: Tensor) -> Tensor:
+        """(2, rows): the fractions of the numeric part below and above each row's coordinate."""
+        return self.conditional.numeric_tail(coordinate, both_sides(coordinate))
 
     def _place_outcomes(self, like: Tensor) -> Tensor:
         """The coordinate of each outcome on the axis, with -inf for the numeric part."""
@@ -121,12 +130,6 @@ class ConditionalCDF:
         first, last = ends
         return lower.masked_fill(first, -1e300), upper.masked_fill(last, math.inf)
 
-    def _numeric_tails_at_jumps(self, sign: float) -> Tensor:
-        """(jumps, rows): the fraction of the numeric part that lies on one side of each jump."""
-        rows = self.masses.shape[1]
-        tails = [self.conditional.numeric_tail(place.expand(rows), sign) for place in self.places]
-        return torch.stack(tails)
-
     def normal_score(self, x: Tensor, share: Tensor | None = None) -> Tensor:
         """The normal score of each row's value.
 
@@ -144,13 +147,22 @@ class ConditionalCDF:
         jump_of_code[self.codes] = torch.arange(len(self.codes), device=x.device)
         jump = jump_of_code[codes]
         mass = _select(self.masses, jump)
-        below = _select(self.below, jump) + share * mass
-        above = _select(self.above, jump) + (1 - share) * mass
+        below = _select(self.jumps_below, jump) + share * mass
+        above = _select(self.jumps_above, jump + 1) + (1 - share) * mass
 
-        if self.outcomes.numeric:
-            numeric_below, numeric_above = self._tails_of_numbers(x, codes, share)
-            below = torch.where(codes == NUMERIC, numeric_below, below)
-            above = torch.where(codes == NUMERIC, numeric_above, above)
+        if self.numeric_mass is not None:
+            # The numeric part is cut within a number's cell, or at a jump's place.
+            is_number = codes == NUMERIC
+            edges = self._edges(self.coding.only_ordinary(x, codes))
+            lower, upper = (edge.where(is_number, self.places[jump]) for edge in edges)
+            fractions = self._numeric_tails(lower)
+            if self.coding.column.step:
+                fractions = fractions.lerp(self._numeric_tails(upper), share)
+            passed = torch.searchsorted(self.places, lower, right=True)
+            below = torch.where(is_number, _select(self.jumps_below, passed), below)
+            above = torch.where(is_number, _select(self.jumps_above, passed), above)
+            below = below + self.numeric_mass * fractions[0]
+            above = above + self.numeric_mass * fractions[1]
             for side, code in enumerate(self.outcomes.beyond):
                 if code is not None:
                     # Of this outcome's mass, 1 / (1 + d) lies further out than the distance d.
@@ -165,28 +177,13 @@ class ConditionalCDF:
             return z
         return z.masked_fill(codes == self.outcomes.missing, math.nan)
 
-    def _tails_of_numbers(self, x: Tensor, codes: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
-        """The whole mass below and above each ordinary number, `share` of the way through it."""
-        assert self.numeric_mass is not None
-        tail = self.conditional.numeric_tail
-        lower, upper = self._edges(self.coding.only_ordinary(x, codes))
-        fraction_below = tail(lower, BELOW)
-        fraction_above = tail(upper, ABOVE)
-        if self.coding.column.step:
-            fraction_below = fraction_below.lerp(tail(upper, BELOW), share)
-            fraction_above = tail(lower, ABOVE).lerp(fraction_above, share)
-        passed = torch.searchsorted(self.places, lower.contiguous(), right=True)
-        below = _select(self.jumps_below, passed) + self.numeric_mass * fraction_below
-        above = _select(self.jumps_above, passed) + self.numeric_mass * fraction_above
-        return below, above
-
     def value(self, z: Tensor) -> Tensor:
         """The value whose cell holds each row's normal score: the quantile at Φ(z)."""
         from_below = z < 0
         tail = torch.special.erfc(z.abs() / math.sqrt(2)) / 2
 
         # Count, from the nearer end, the jumps that the tail reaches and those that it passes.
-        starts = torch.where(from_below, self.below, self.above)
+        starts = torch.where(from_below, *self.beside_jumps)
         reached = (starts <= tail).sum(0)
         passed = (starts + self.masses <= tail).sum(0)
         jumps = len(self.codes)

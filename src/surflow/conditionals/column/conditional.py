@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from surflow.core.randomness import uniform_like
-from surflow.core.stats import choose
+from surflow.core.stats import choose, take_last
 
 from .coding import ON_AXIS, SOONEST, VIEWS, ColumnCoding, Views
 from .envelope import Envelope
@@ -16,6 +16,11 @@ from .inversion import invert_tail
 from .mixture import Mixture, sample_mixture
 from .outcomes import NUMERIC
 from .reserve import tail_with_reserve
+
+
+def both_sides(like: Tensor) -> Tensor:
+    """The (2, 1) signs of the lower and the upper tail."""
+    return like.new_tensor([[1], [-1]])
 
 
 class Conditional:
@@ -63,7 +68,8 @@ class Conditional:
         self.reach = reach
         self._is_marginal = not isinstance(marginal_weight, Tensor) and marginal_weight == 1
         self._has_envelope = coding.has_envelope and not self._is_marginal
-        self._envelopes: list[Envelope] = []  # for both sides, once a CDF has needed them
+        # (fields, sides, rows) of the envelopes that a CDF has needed, and NaN for the others.
+        self._envelopes: Tensor | None = None
 
     def exclude_missing(self) -> Tensor:
         """Leave missing values out of later samples. Returns each row's log P(not missing)."""
@@ -74,12 +80,13 @@ class Conditional:
         """The distributions of the rows at these positions, which may repeat."""
         taken = copy.copy(self)
         taken.probabilities = self.probabilities[:, rows]
-        taken.mixture = Mixture(*(field[..., rows] for field in self.mixture))
+        taken.mixture = Mixture(*(take_last(field, rows) for field in self.mixture))
         if isinstance(self.marginal_weight, Tensor):
             taken.marginal_weight = self.marginal_weight[rows]
         if self.reach is not None:
             taken.reach = self.reach[rows]
-        taken._envelopes = [envelope.take(rows) for envelope in self._envelopes]
+        if self._envelopes is not None:
+            taken._envelopes = self._envelopes[..., rows]
         return taken
 
     def log_prob(self, x: Tensor) -> Tensor:
@@ -180,52 +187,61 @@ class Conditional:
     def numeric_tail(self, coordinate: Tensor, sign: Tensor | float) -> Tensor:
         """The numeric part's mass on one side of each row's coordinate on the axis.
 
-        That is the CDF where `sign` is 1, and the survival function where it is -1.
+        That is the CDF where `sign` is 1, and the survival function where it is -1. The signs of
+        `both_sides` give both, as (2, rows), in the time of one.
         """
         height = self.coding.marginal.height(coordinate)
         tail = self.mixed_tail(coordinate, sign, height)
-        if self._has_envelope:
-            if not self._envelopes:
-                ones = torch.ones_like(self.probabilities[0])
-                self._envelopes = [Envelope.around(self, side * ones) for side in (-1, 1)]
-            logit_cdf = self.coding.logit_cdf(height)
-            for envelope in self._envelopes:
-                tail = envelope.limit(tail, coordinate, logit_cdf, sign)
-        return tail
+        rows = self._rows_in_tail(coordinate)
+        rows = rows[height[rows].isfinite()]  # beyond any envelope, a tail is 0 or 1
+        if not len(rows):
+            return tail
+        far = coordinate[rows]
+        signs = torch.as_tensor(sign, device=tail.device).expand_as(tail)[..., rows]
+        envelope = self._envelope(rows, self._side_of(far))
+        limited = envelope.limit(tail[..., rows], far, self.coding.logit_cdf(height[rows]), signs)
+        return tail.index_copy(-1, rows, limited)
+
+    def _envelope(self, rows: Tensor, outwards: Tensor) -> Envelope:
+        """The envelopes of these rows on these sides. They take time to find, so they are kept."""
+        kept = self._envelopes
+        if kept is None:
+            shape = len(Envelope._fields), 2, self.probabilities.shape[1]
+            kept = outwards.new_full(shape, math.nan)
+        sides = (outwards > 0).long()
+        is_new = kept[0, sides, rows].isnan()
+        if is_new.any():
+            found = Envelope.around(self.take(rows[is_new]), outwards[is_new])
+            kept = kept.clone()
+            kept[:, sides[is_new], rows[is_new]] = torch.stack(found)
+        self._envelopes = kept
+        return Envelope(*kept[:, sides, rows])
 
     def scored_tails(self, coordinate: Tensor) -> Tensor:
         """(2, rows): the integrals of `log_prob`'s numeric part below and above each coordinate.
 
         Unlike `numeric_tail`, they include the reserve for wild values.
         """
-        coding = self.coding
-        signs = coordinate.new_tensor([[1], [-1]])
-        height = coding.marginal.height(coordinate)
-        tails = torch.stack([self.mixed_tail(coordinate, sign, height) for sign in (1, -1)])
-        # This is asked only once, so envelopes are found only where they may matter.
-        rows = self._rows_in_tail(coordinate.nan_to_num(0, posinf=0, neginf=0))
-        if len(rows):
-            far = coordinate[rows]
-            envelope = Envelope.around(self.take(rows), self._side_of(far))
-            logit_cdf = coding.logit_cdf(height[rows])
-            tails[:, rows] = envelope.limit(tails[:, rows], far, logit_cdf, signs)
-        return tail_with_reserve(coding.axis, coordinate, signs, tails)
+        signs = both_sides(coordinate)
+        tails = self.numeric_tail(coordinate, signs)
+        return tail_with_reserve(self.coding.axis, coordinate, signs, tails)
 
     def mixed_tail(self, coordinate: Tensor, sign: Tensor | float, height: Tensor) -> Tensor:
         """`numeric_tail` without the envelope, given also the marginal's height there."""
-        mixture = self.mixture
-        in_both_views = torch.stack([coordinate, height])[:, None]
-        tails = mixture.component_tails(in_both_views, sign)
+        is_lower = torch.as_tensor(sign, device=height.device) > 0
+        points = torch.stack([coordinate, height]).expand(-1, self.mixture.weights.shape[-1])
+        below, above = self.mixture.tails(points)
         if not self.coding.axis.circular:
             marginal_tail = torch.sigmoid(sign * self.coding.logit_cdf(height))
-            return mixture.average(tails).lerp(marginal_tail, self.marginal_weight)
+            return torch.where(is_lower, below, above).lerp(marginal_tail, self.marginal_weight)
 
         # On a circle a tail ends at the seam, which is 0 for the lower tail and 1 for the upper.
-        seam = (1 - sign) / 2
-        tails = tails - mixture.component_tails(seam, sign)
-        whole_turn = mixture.component_tails(1, 1) - mixture.component_tails(0, 1)
-        mixture_tail = mixture.average(tails) / mixture.average(whole_turn)
-        return mixture_tail.lerp(sign * (height - seam), self.marginal_weight).clamp(0, 1)
+        below_start, _ = self.mixture.tails(torch.zeros_like(points))
+        below_end, above_end = self.mixture.tails(torch.ones_like(points))
+        mixture_tail = torch.where(is_lower, below - below_start, above - above_end)
+        mixture_tail = mixture_tail / (below_end - below_start)
+        marginal_tail = torch.where(is_lower, height, 1 - height)
+        return mixture_tail.lerp(marginal_tail, self.marginal_weight).clamp(0, 1)
 
     def numeric_quantile(self, tail: Tensor, sign: Tensor) -> Tensor:
         """The column's value at which `numeric_tail` reaches `tail`."""

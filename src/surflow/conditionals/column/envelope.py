@@ -21,6 +21,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from surflow.kernels.tails import mean_between
+
 from .coding import ON_AXIS, ON_MARGINAL, ColumnCoding
 from .mixture import Mixture
 
@@ -71,10 +73,6 @@ class Envelope(NamedTuple):
         start = outwards * _end_of_bulk(rows, outwards, latest).maximum(soonest)
         own, marginal = _survival(rows, start, outwards)
         return cls(outwards, start, own / marginal.clamp(min=1e-300), _likeness(rows))
-
-    def take(self, rows: Tensor) -> "Envelope":
-        """The envelopes of the rows at these positions."""
-        return Envelope(*(field[rows] for field in self))
 
     def limit(
         self, tail: Tensor, coordinate: Tensor, logit_cdf: Tensor, sign: Tensor | float
@@ -148,11 +146,7 @@ def _end_of_bulk(rows: Mixed, outwards: Tensor, latest: Tensor) -> Tensor:
     weights, locations, scales = rows.mixture
     ends = locations + (BULK_SCALES * outwards) * scales
     ends = torch.cat([ends[ON_AXIS], rows.coding.marginal.coordinate(ends[ON_MARGINAL])])
-    ends, order = (outwards * ends).minimum(latest).sort(0)
-    ordered = weights.flatten(0, 1).gather(0, order)
-    through = ordered.cumsum(0)
-    says = through.clamp(*BULK_WEIGHTS) - (through - ordered).clamp(*BULK_WEIGHTS)
-    return (says * ends).sum(0) / (BULK_WEIGHTS[1] - BULK_WEIGHTS[0])
+    return mean_between((outwards * ends).minimum(latest), weights.flatten(0, 1), *BULK_WEIGHTS)
 
 
 def _likeness(rows: Mixed) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from surflow.core.modules import Float64Module
+from surflow.kernels.tails import find_pieces
 
 from .axis import Cell
 
@@ -70,15 +71,7 @@ class MarginalCDF(Float64Module):
         self, inputs: Tensor, outputs: Tensor, x: Tensor, tail_slope: float
     ) -> tuple[Tensor, Tensor, Tensor]:
         """For the line through (inputs, outputs): the first point and slope of each x's piece."""
-        slopes = outputs.diff() / inputs.diff()
-        if self.circular:
-            slopes = torch.cat([slopes[:1], slopes, slopes[-1:]])
-        else:
-            tail = slopes.new_tensor([tail_slope])
-            slopes = torch.cat([tail, slopes, tail])
-        piece = torch.searchsorted(inputs, x.detach().contiguous())
-        start = (piece - 1).clamp(min=0)
-        return inputs[start], outputs[start], slopes[piece]
+        return find_pieces(inputs, outputs, x, None if self.circular else tail_slope)
 
     def set_masses(self, knots: Tensor, masses: Tensor, beyond: tuple[float, float]) -> None:
         """Give the pieces between the knots their masses.

@@ -24,6 +24,7 @@ from torch.nn.functional import logsigmoid
 from surflow.core.randomness import uniform_like
 from surflow.core.stats import choose
 from surflow.kernels.cells import MAX_LOG_SCALE, MIN_LOG_SCALE
+from surflow.kernels.tails import mixture_fields, mixture_tails
 
 from .axis import Cell
 from .coding import VIEWS
@@ -52,25 +53,11 @@ class Mixture(NamedTuple):
             centres: (views, rows) the points from which the locations are measured.
             spreads: (views, 1) or (views, rows), the units of the locations and the scales.
         """
-        # (3, views, networks, components of a view, rows). Sampling spends much of its time here,
-        # so this is the only copy, and the rest is done in place.
-        by_view = parameters.unflatten(2, (VIEWS, -1)).movedim(0, 2)
-        fields = by_view.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
-        weights, locations, scales = (fields[index] for index in range(3))
-        weights.sub_(weights.amax((0, 2), keepdim=True)).exp_()
-        weights.div_(len(parameters) * weights.sum((0, 2), keepdim=True))
-        spreads = spreads[:, None, None]
-        locations.mul_(spreads).add_(centres[:, None, None])
-        scales.clamp_(MIN_LOG_SCALE, MAX_LOG_SCALE).exp_().mul_(spreads)
-        return cls(*fields.flatten(2, 3))
+        return cls(*mixture_fields(parameters.unflatten(2, (VIEWS, -1)), centres, spreads))
 
-    def component_tails(self, t: Tensor | float, sign: Tensor | float) -> Tensor:
-        """Each component's mass below t where `sign` is 1, and above t where it is -1."""
-        return torch.sigmoid(sign * (t - self.locations) / self.scales)
-
-    def average(self, values: Tensor) -> Tensor:
-        """The weighted mean, for each row, of a value for each component."""
-        return (self.weights * values).sum((0, 1))
+    def tails(self, points: Tensor) -> Tensor:
+        """(2, rows): the mass below and above each row's point, which is (views, rows)."""
+        return mixture_tails(*self, points)
 
 
 class MixtureDraw(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .cdf import ABOVE, BELOW
-from .conditional import Conditional
+from .conditional import Conditional, both_sides
 from .outcomes import NUMERIC
 from .region import Region, cell_slack
 
@@ -32,14 +32,19 @@ class NumericInterval:
         self.edges = torch.stack([low, high])
 
     @cached_property
+    def _tails(self) -> Tensor:
+        """(2, 2, rows): for each edge, the mass below it and above it."""
+        return torch.stack([self._tails_at(side, scored=False) for side in range(2)])
+
+    @cached_property
     def outer(self) -> Tensor:
         """(2, rows): the mass beyond each edge."""
-        return torch.stack([self._tail_at(0, BELOW), self._tail_at(1, ABOVE)])
+        return torch.stack([self._tails[0, 0], self._tails[1, 1]])
 
     @cached_property
     def inner(self) -> Tensor:
         """(2, rows): the mass on the interval's side of each edge."""
-        return torch.stack([self._tail_at(0, ABOVE), self._tail_at(1, BELOW)])
+        return torch.stack([self._tails[0, 1], self._tails[1, 0]])
 
     @cached_property
     def mass(self) -> Tensor:
@@ -48,20 +53,17 @@ class NumericInterval:
 
     def scored_mass(self) -> Tensor:
         """The same under `log_prob`, which has a reserve for wild values."""
-        below_low, above_low = self._scored_tails(0)
-        below_high, above_high = self._scored_tails(1)
+        below_low, above_low = self._tails_at(0, scored=True)
+        below_high, above_high = self._tails_at(1, scored=True)
         return _between(below_low, above_high, above_low, below_high)
 
-    def _scored_tails(self, side: int) -> Tensor:
-        if self._is_open(side):
-            return torch.stack([self._tail_at(side, BELOW), self._tail_at(side, ABOVE)])
-        return self.base.scored_tails(self.edges[side])
-
-    def _tail_at(self, side: int, sign: float) -> Tensor:
+    def _tails_at(self, side: int, scored: bool) -> Tensor:
         edge = self.edges[side]
         if self._is_open(side):
-            return torch.full_like(edge, float((sign == BELOW) == side))
-        return self.base.numeric_tail(edge, sign)
+            return edge.new_tensor([[side], [1 - side]]).expand(-1, len(edge))
+        if scored:
+            return self.base.scored_tails(edge)
+        return self.base.numeric_tail(edge, both_sides(edge))
 
     def _is_open(self, side: int) -> bool:
         """Whether no row has an edge on this side. Most rules bound only one."""
@@ -219,7 +221,8 @@ class Truncation:
         if not self.is_list.any():
             return tail
         places, weights = self._numeric_points
-        of_points = (weights * ((places <= coordinate) == (sign > 0))).sum(0)
+        is_below = places <= coordinate
+        of_points = torch.where(sign > 0, (weights * is_below).sum(0), (weights * ~is_below).sum(0))
         return torch.where(self.is_list, of_points, tail)
 
     def numeric_quantile(self, tail: Tensor, sign: Tensor) -> Tensor:
