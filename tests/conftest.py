@@ -1,3 +1,4 @@
+import math
 import sys
 import warnings
 from functools import partial
@@ -13,13 +14,20 @@ import surflow as sf
 from surflow import api
 from surflow.cli import main
 from surflow.conditionals.masked import fitting as masked_fitting
+from surflow.kernels import dispatch
 from surflow.report import figures
 from surflow.tables.methods import autoregressive as table
 from surflow.tables.methods import masked
 from surflow.training import loop
+from surflow.training import run as runs
 
 # Programs that tests run in processes of their own. Collecting their doctests would run them here.
 collect_ignore = ["simulated_device.py", "on_device.py", "in_parallel.py"]
+
+
+# The tests' jobs are small and short, but many, so they repay compiling.
+dispatch.SMALL_JOB = 0
+runs.COMPILING_SECONDS = -math.inf
 
 
 def cut_short(monkeypatch, share):

@@ -1,7 +1,8 @@
 """`fit` and `load`: they tell the kind of data, and hand it to that kind's folder.
 
 Tables go to `tables`, images and token sequences to `arrays`, and xarray objects to `fields`.
-Anything with a time and no grid goes to `series`.
+Anything with a time and no grid goes to `series`. Each is imported only when it is needed: that
+saves time, and xarray is optional.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,21 +12,22 @@ from typing import Any
 
 import torch
 
-from surflow.arrays.fit import fit_array
-from surflow.arrays.methods import IMAGE_METHODS, SEQUENCE_METHODS
 from surflow.common.errors import SurflowError
+from surflow.common.registry import REGISTRY
 from surflow.common.types import Data, Field, FilePath
 from surflow.core import modelfile
 from surflow.core.devices import usable_device
 from surflow.core.randomness import seeded
 from surflow.model.base import Model
 from surflow.model.options import (
+    TOKEN_METHODS,
     Given,
     Names,
     Options,
     Validation,
     Weights,
     absent,
+    require_method,
     require_table,
     require_table_for_codes,
     rule_texts,
@@ -34,14 +36,20 @@ from surflow.operators import Chain, Operator
 from surflow.schema.columns import Name
 from surflow.schema.inspection import Declarations
 from surflow.schema.shapes import dimensions, is_field
-from surflow.series.fit import fit_series
-from surflow.tables.fit import fit_table
-from surflow.tables.methods.choice import RECIPES
 from surflow.training import running
 from surflow.training.checkpoint import Checkpoint
 
-METHODS = list(dict.fromkeys([*RECIPES, *IMAGE_METHODS, *SEQUENCE_METHODS]))
-SCHEMES = ("auto", "uniform", "variational")
+# Importing a class registers it. These modules import them all, and the likeliest come first.
+MODEL_MODULES = (
+    "densities",
+    "layers",
+    "tables.model",
+    "series.model",
+    "arrays.model",
+    "fields.tabular",
+    "fields.inverse.model",
+    "fields.maps.model",
+)
 
 
 def fit(
@@ -151,19 +159,14 @@ def fit(
         Uria et al. (2013), RNADE: The real-valued neural autoregressive density-estimator.
         <https://arxiv.org/abs/1306.0186>
     """
-    if method not in METHODS:
-        raise SurflowError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
-    if dequantization not in SCHEMES:
-        raise SurflowError(
-            f"dequantization is one of {', '.join(SCHEMES)}, not {dequantization!r}."
-        )
+    require_method(method, dequantization)
     if (observed and operator is None) or (prior is not None and not observed):
         raise SurflowError(
             "observed=True needs the operator that made the data, and a prior needs observed=True."
         )
     if checkpoint is not None and seed is None:
         raise SurflowError("A fit with a checkpoint needs a seed, to start in the same way again.")
-    for_arrays = method in ("realnvp", "flow++", *SEQUENCE_METHODS)
+    for_arrays = method in ("realnvp", "flow++", *TOKEN_METHODS)
     if mask is not None and grid is None and operator is None:
         raise SurflowError(
             "mask goes with grid or operator. Otherwise use where(mask) on the data."
@@ -204,12 +207,14 @@ def fit(
                     "grid needs an xarray object, and goes with no event_dims, patch, operator or "
                     "series."
                 )
-            from surflow.fields.maps.fit import fit_maps  # it needs xarray, which is optional
+            from surflow.fields.maps.fit import fit_maps
 
             model = fit_maps(data, options, grid, time, mask)
         elif is_series:
             if for_fields:
                 raise SurflowError("event_dims, patch and operator are not for a time series.")
+            from surflow.series.fit import fit_series
+
             model = fit_series(data, options, time, series)
         elif is_field(data):
             model = _fit_field(data, options, event_dims, patch, operator, observed, prior, mask)
@@ -218,8 +223,12 @@ def fit(
                 "event_dims, patch and operator need an xarray object, whose dimensions have names."
             )
         elif for_arrays or dimensions(data) > 2:
+            from surflow.arrays.fit import fit_array
+
             model = fit_array(data, options)
         else:
+            from surflow.tables.fit import fit_table
+
             model = fit_table(data, options)
     model.learning_curves = tuple(run.curves)
     model._interrupted = run.interrupted
@@ -236,7 +245,6 @@ def _fit_field(
     prior: Model | None,
     mask: object,
 ) -> Model:
-    # These need xarray, which is optional.
     from surflow.fields.fit import fit_field
     from surflow.fields.inverse.fit import fit_operator
     from surflow.fields.inverse.fit_observed import fit_observations
@@ -275,10 +283,9 @@ def load(path: FilePath, *, device: str | torch.device = "cpu") -> Any:
 
 
 def _import_classes(names: set[str]) -> None:
-    """Importing a class registers it. Those of fields need xarray, so they wait for their file."""
-    import_module("surflow.densities")
-    import_module("surflow.layers")
-    if any(name.startswith("fields.") for name in names):
-        import_module("surflow.fields.tabular")
-        import_module("surflow.fields.inverse.model")
-        import_module("surflow.fields.maps.model")
+    for module in MODEL_MODULES:
+        unknown = names - REGISTRY.keys()
+        is_of_field = any(name.startswith("fields.") for name in names)
+        if not unknown or (module.startswith("fields.") and not is_of_field):
+            return
+        import_module(f"surflow.{module}")

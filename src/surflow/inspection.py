@@ -1,7 +1,8 @@
-"""`inspect`. It is apart from `fit`, so that a table or a field need not wait for PyTorch."""
+"""`inspect`. It is apart from `fit`, so that it need not wait for PyTorch."""
 
 from collections.abc import Mapping
 
+from surflow.arrays.describe import describe_images
 from surflow.common.types import Data, FilePath
 from surflow.model.options import Names, require_table_for_codes
 from surflow.schema.columns import Name
@@ -37,7 +38,5 @@ def inspect(
 
         return inspect_field(data, columns or {}, ignore, missing_values)
     if dimensions(data) > 2:
-        from surflow.arrays.describe import describe_images  # it needs PyTorch
-
         return Schema(describe_images(data, None, columns or {}).channels)
     return inspect_table(data, columns or {}, ignore, missing_values, trace)

@@ -15,6 +15,7 @@ from surflow.common.errors import SurflowError
 from surflow.common.registry import register
 from surflow.core.stats import quantiles
 from surflow.kernels import mixture, spline
+from surflow.kernels.constants import MAX_LOG_SLOPE
 from surflow.kernels.mixture_fit import fit_mixture, normal_start
 
 __all__ = ["Affine", "LogisticMixture", "LogitMixture", "ScalarMap", "Spline"]
@@ -243,7 +244,7 @@ class Spline(ScalarMap):
         slopes = 2 / (1 / secants[:, 1:] + 1 / secants[:, :-1])
         log_slopes = slopes.log().clamp(-5, 5)
         # The kernel limits the log slopes softly, and this is the inverse of that limit.
-        raw_slopes = log_slopes / (1 - log_slopes.abs() / spline.MAX_LOG_SLOPE)
+        raw_slopes = log_slopes / (1 - log_slopes.abs() / MAX_LOG_SLOPE)
         return torch.cat([widths.log(), heights.log(), raw_slopes], 1)
 
     def _inner_knots(self, x: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:

@@ -81,11 +81,11 @@ def test_a_read_only_installation_keeps_its_kernels_in_the_users_cache(tmp_path)
     copy = shutil.copytree(
         sf.__path__[0], tmp_path / "surflow", ignore=shutil.ignore_patterns("__pycache__")
     )
-    (copy / "kernels/__pycache__").write_text(
+    (copy / "kernels/compiled/__pycache__").write_text(
         "a file in the folder's place, since permissions do not stop root"
     )
     program = (
-        "import json, surflow.kernels.mixture_loops as m; "
+        "import json, surflow.kernels.compiled.mixture as m; "
         "print(json.dumps(m.evaluate.stats.cache_path))"
     )
 
@@ -99,4 +99,4 @@ def test_a_read_only_installation_keeps_its_kernels_in_the_users_cache(tmp_path)
         return json.loads(done.stdout), done.stderr.decode()
 
     assert cache_with(str(tmp_path / "cache"))[0].startswith(str(tmp_path / "cache"))
-    assert "Set NUMBA_CACHE_DIR" in cache_with(str(copy / "kernels/__pycache__/below"))[1]
+    assert "Set NUMBA_CACHE_DIR" in cache_with(str(copy / "kernels/compiled/__pycache__/below"))[1]

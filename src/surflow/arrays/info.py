@@ -1,20 +1,22 @@
 """`ArrayInfo`: converting the user's images, sequences and labels to a flow's arrays, and back."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from surflow.common.alignment import align_to_index
 from surflow.common.errors import SurflowError
 from surflow.common.registry import register
-from surflow.schema.columns import ColumnInfo, Label
+from surflow.schema.columns import OFF_LATTICE, ColumnInfo, Label
 from surflow.schema.frames import label_positions, plain_value
 from surflow.schema.shapes import as_images, as_tokens
-from surflow.spaces import Labels, Lattice, Real, Space
-from surflow.spaces.discrete import OFF_LATTICE
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from surflow.spaces import Space
 
 Values = TypeVar("Values")
 
@@ -48,8 +50,10 @@ class ArrayInfo:
         return self.channels[0].labels
 
     @property
-    def space(self) -> Space:
+    def space(self) -> "Space":
         """The space of one observation, as the flow takes it."""
+        from surflow.spaces import Labels, Lattice, Real  # `inspect` must not wait for PyTorch
+
         if self.vocabulary:
             classes = len(self.vocabulary) + 1  # the last stands for any new token
             return Labels((1, *self.shape), classes)
@@ -67,8 +71,10 @@ class ArrayInfo:
         return Lattice(shape, steps, origins, cells)
 
     @property
-    def context(self) -> Space | None:
+    def context(self) -> "Space | None":
         """The space of one observation's label, if there are labels."""
+        from surflow.spaces import Labels
+
         return Labels(1, len(self.classes.labels)) if self.classes else None
 
     def to_flow_axes(self, array: np.ndarray) -> np.ndarray:
@@ -111,7 +117,7 @@ class ArrayInfo:
             return ["".join(row) for row in tokens]
         return tokens.astype(self.dtype)
 
-    def count_new_tokens(self, x: np.ndarray | Tensor) -> int:
+    def count_new_tokens(self, x: "np.ndarray | Tensor") -> int:
         """Count the tokens in a result of `read` that training never showed."""
         return int((x == len(self.vocabulary)).sum()) if self.vocabulary else 0
 

@@ -37,6 +37,8 @@ class ArrayModel(FlowModel):
         flow: the density.
     """
 
+    _kind = "array"
+
     def __init__(self, info: ArrayInfo, flow: Flow) -> None:
         self._modelled = info.channels
         self._given = (info.classes,) if info.classes else ()
@@ -56,12 +58,18 @@ class ArrayModel(FlowModel):
     def ledger(
         self, data: Table, *, given: Table | None = None, k: int = 1, seed: int | None = None
     ) -> Ledger:
+        ledger, _ = self._ledger_and_scores(data, given=given, k=k, seed=seed)
+        return ledger
+
+    def _ledger_and_scores(
+        self, data: Table, *, given: Table | None = None, k: int = 1, seed: int | None = None
+    ) -> tuple[Ledger, np.ndarray]:
         x, context = self._read(data, given)
-        ledger = self._flow.ledger(x, context, k=k, seed=seed)
+        ledger, scores = self._flow._ledger_and_scores(x, context, k=k, seed=seed)
         if count := self._info.count_new_tokens(x):
             note = f"{count:,} tokens that training never showed were scored from the reserve."
-            return ledger._as_bound(note)
-        return ledger
+            ledger = ledger._as_bound(note)
+        return ledger, scores.cpu().numpy()
 
     def terms(
         self, data: Table, *, given: Table | None = None, seed: int | None = None

@@ -8,6 +8,8 @@ command reads through `training_data.py` or `inputs.py`, calls the library, and 
 The help must not wait for PyTorch or pandas, so each command imports what needs them when it runs.
 """
 
+import atexit
+import gc
 import io
 import re
 import signal
@@ -92,6 +94,21 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Keep Python from searching PyTorch's many objects for garbage, as it starts and as it ends.
+
+    Those searches are a fifth of a short command's time.
+    """
+    before = gc.get_threshold()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def _fail(message: str) -> NoReturn:
     tell(f"Error: {message}")
     sys.exit(2)
@@ -115,7 +132,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label must not crash a terminal that cannot show it.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with _unwinding_on_signals(), warnings.catch_warnings(action="always", category=SurflowWarning):
+    every_warning = warnings.catch_warnings(action="always", category=SurflowWarning)
+    with _collecting_seldom(), _unwinding_on_signals(), every_warning:
         warnings.showwarning = warn_once
         try:
             app(prog_name="surflow")

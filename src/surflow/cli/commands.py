@@ -49,6 +49,10 @@ def score(
     reading: Reading,
 ) -> None:
     """Print the ledger: the mean log-likelihood, term by term."""
+    from .early import check_table
+
+    check_table(model, data, reading)
+
     import pandas as pd
 
     from surflow.core.ledger import combined
@@ -65,10 +69,12 @@ def score(
     with writing(output, model, data, like=like) if output else nullcontext() as write:
         for number, (rows, keywords) in enumerate(source.pieces()):
             own_seed = piece_seed(seed, number)
-            ledgers.append(fitted.ledger(rows, k=k, seed=own_seed, **keywords))
             if write:
-                scores = fitted.log_prob(rows, k=k, seed=own_seed, **keywords)
+                ledger, scores = fitted._ledger_and_scores(rows, k=k, seed=own_seed, **keywords)
                 write(scores if is_field else pd.Series(scores, name="log_likelihood"))
+            else:
+                ledger = fitted.ledger(rows, k=k, seed=own_seed, **keywords)
+            ledgers.append(ledger)
     ledger = combined(ledgers)
     if as_json:
         show_json(dataclasses.asdict(ledger))
@@ -91,6 +97,10 @@ def compare(
     reading: Reading,
 ) -> None:
     """Print the paired difference of two models' scores, and what follows from it."""
+    from .early import check_table
+
+    check_table(first, data, reading)
+
     from surflow.metrics.comparison import compare as compare_models
 
     from .inputs import Input, open_model
@@ -120,12 +130,16 @@ def report(
     reading: Reading,
 ) -> None:
     """Write a page that shows whether to trust the model. Use data that it was not fitted to."""
-    from .inputs import Input, open_model
+    from .early import check_table
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise SurflowError(f"Cannot write {output}: a report is a web page, so name it .html.")
     refuse_overwriting(output, model, data)
     require_writable(output)
+    check_table(model, data, reading)
+
+    from .inputs import Input, open_model
+
     fitted = open_model(model, device)
     rows, keywords = Input([fitted], data, reading, variable, given).whole()
     page = fitted.report(rows, title=f"{model.name} on {data.name}", k=k, seed=seed, **keywords)
@@ -193,6 +207,10 @@ def gaussianize(
     reading: Reading,
 ) -> None:
     """Map each row to scores that are close to independent and standard normal."""
+    from .early import check_table
+
+    check_table(model, data, reading)
+
     from .inputs import Input, open_model, piece_seed
     from .outputs import writing
 
@@ -218,9 +236,11 @@ def impute(
     """Fill the gaps with draws that agree with the rest of each row. Every other cell stays as it
     is.
     """
-    from surflow.series.model import SeriesModel
+    from .early import check_table
 
-    from .inputs import Input, open_model, reads_as_table
+    check_table(model, data, reading)
+
+    from .inputs import Input, is_series_model, open_model, reads_as_table
     from .maps import read_mask
     from .outputs import writing
     from .rows import write_completed, write_imputed
@@ -230,12 +250,12 @@ def impute(
     domain = read_mask(mask, data)
     if reads_as_table(fitted, data):
         refuse_overwriting(output, model, data)
-        if isinstance(fitted, SeriesModel):
+        if is_series_model(fitted):
             write_completed(fitted, source.table(), output, k, seed)
         else:
             write_imputed(fitted, source.table(), output, k, seed)
         return
-    is_series = isinstance(fitted, SeriesModel)  # in a NetCDF file, as the result is then too
+    is_series = is_series_model(fitted)  # in a NetCDF file, as the result is then too
     with writing(output, model, data, like=fitted, as_field=is_series) as write:
         field = read_field(data) if is_series else source.whole().data
         write(fitted.impute(field, k=k, mask=domain, seed=seed))

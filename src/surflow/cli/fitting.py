@@ -1,5 +1,6 @@
 """The commands that start from data alone. Their docstrings are their help."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -157,29 +158,36 @@ def fit(
     After a kill, the same command goes on from MODEL.checkpoint. Ctrl-C writes the best model so
     far.
     """
+    from surflow.model.options import TOKEN_METHODS, require_method
+
+    from .training_data import check_columns, detection_limits, missing_codes, read_training_data
+
     declared = parse_declarations(column)
     refuse_overwriting(output, data, prior)
+    require_method(method, dequantization)
+    # What can be refused is refused before PyTorch is imported. Under torchrun, only the first
+    # process reads and writes.
+    if int(os.environ.get("WORLD_SIZE", 1)) < 2 or os.environ.get("RANK") == "0":
+        require_writable(output)
+        texts = [*(ignore or ()), *filter(None, [time, series])]  # read as they are spelled
+        rows, conditions = read_training_data(
+            data, reading, declared, texts, variables or (), given or (), method in TOKEN_METHODS
+        )
+        check_columns(rows, [*declared, *texts, *(given or ()), *filter(None, [target, weights])])
 
     from surflow.api import fit as fit_model
-    from surflow.arrays.methods import SEQUENCE_METHODS
     from surflow.core.devices import usable_device
     from surflow.training import distributed
 
     from .inputs import open_model
     from .maps import read_mask
-    from .training_data import detection_limits, missing_codes, read_training_data
 
     checkpoint = Path(f"{output}.checkpoint")
     with distributed.joined(usable_device(device)) as own_device:
-        if own_device is None:  # under torchrun, this process only helped the first to train
+        if own_device is None:  # this process only helped the first to train
             return
-        require_writable(output)
         if checkpoint.exists():
             tell(f"Going on from {checkpoint}.")
-        texts = [*(ignore or ()), *filter(None, [time, series])]  # read as they are spelled
-        rows, conditions = read_training_data(
-            data, reading, declared, texts, variables or (), given or (), method in SEQUENCE_METHODS
-        )
         left_out = list(ignore or ())
         if mask in getattr(rows, "data_vars", ()):
             left_out.append(str(mask))

@@ -35,6 +35,14 @@ def _existing(path: Path) -> Path:
     return path
 
 
+def _model_file(path: Path) -> Path:
+    from surflow.core.header import read_header
+    from surflow.core.upgrades import FORMAT
+
+    read_header(_existing(path), "model", FORMAT)
+    return path
+
+
 Data = Annotated[
     Path,
     Argument(
@@ -45,7 +53,7 @@ Data = Annotated[
     ),
 ]
 ModelFile = Annotated[
-    Path, Argument(callback=_existing, metavar="MODEL", help="A file that 'surflow fit' wrote.")
+    Path, Argument(callback=_model_file, metavar="MODEL", help="A file that 'surflow fit' wrote.")
 ]
 Output = Annotated[
     Path,

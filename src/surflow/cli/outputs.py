@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from surflow.arrays.model import ArrayModel
 from surflow.common.errors import SurflowError
 from surflow.common.files import replacing
 from surflow.io.formats import NETCDF_SUFFIXES
@@ -31,7 +30,8 @@ def writing(
     """
     refuse_overwriting(output, *inputs)
     if not as_field and (like is None or not is_field_model(like)):
-        with writers.writing(output, images=isinstance(like, ArrayModel), rows=rows) as append:
+        images = like is not None and like._kind == "array"
+        with writers.writing(output, images=images, rows=rows) as append:
             yield append
     elif output.suffix.lower() in NETCDF_SUFFIXES:
         from surflow.fields.netcdf.files import write_netcdf  # it needs xarray, which is optional

@@ -34,6 +34,10 @@ def predict(
     reading: Reading,
 ) -> None:
     """Predict one column from the rest of each row, and write the rows with the predictions."""
+    from .early import check_table
+
+    check_table(model, data, reading, complete=False)
+
     from .inputs import Input, open_model, reads_as_table
     from .predictions import write_predictions
 
@@ -62,6 +66,10 @@ def anomalies(
     """Find the strangest rows, and in each the cell that is most likely to be wrong. In maps,
     find the strangest cells.
     """
+    from .early import check_table
+
+    check_table(model, data, reading, complete=False)
+
     from .findings import show_strangest, write_anomalies
     from .inputs import Input, is_field_model, open_model, reads_as_table
     from .maps import show_strangest_cells

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -11,11 +12,13 @@ from surflow.io.output.rewriting import Changes, original_cells, rewriting, verb
 from surflow.io.output.writers import writing
 from surflow.io.tables import Piece, TableFile
 from surflow.schema.traces import spelled_as_trace
-from surflow.series.model import SeriesModel
 
 from .console import tell
-from .inputs import TableModel, piece_seed
+from .inputs import TableModel, is_series_model, piece_seed
 from .sampling import divide_draws
+
+if TYPE_CHECKING:
+    from surflow.series.model import SeriesModel
 
 
 def write_imputed(model: TableModel, table: TableFile, output: Path, k: int, seed: int) -> None:
@@ -34,7 +37,7 @@ def write_imputed(model: TableModel, table: TableFile, output: Path, k: int, see
             missing_cells += int(imputed.isna().to_numpy().sum())
             effective_total += count * imputed.attrs["effective_sample_size"]
     tell(f"Wrote {output}.")
-    if filled_cells and isinstance(model, SeriesModel):
+    if filled_cells and is_series_model(model):
         tell(f"Filled {filled_cells:,} gaps.")
     elif filled_cells:
         tell(
@@ -45,7 +48,9 @@ def write_imputed(model: TableModel, table: TableFile, output: Path, k: int, see
         tell(f"Left {missing_cells:,} gaps as they were, in columns that the model does not draw.")
 
 
-def write_completed(model: SeriesModel, table: TableFile, output: Path, k: int, seed: int) -> None:
+def write_completed(
+    model: "SeriesModel", table: TableFile, output: Path, k: int, seed: int
+) -> None:
     """Write a series with its gaps drawn. If it lacks rows, that is no edited copy."""
     (piece,) = start_reading(model, table)
     record = model._reader.read(piece.values)

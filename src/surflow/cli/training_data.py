@@ -14,6 +14,7 @@ from surflow.io.options import Reading, split_entry
 from surflow.io.parquet import Parquet, is_parquet
 from surflow.io.tables import KnownColumns, TableFile
 from surflow.schema.columns import Name
+from surflow.schema.frames import find_columns
 
 from .paths import read_field, warn_of_unused_options
 
@@ -69,6 +70,12 @@ def read_training_data(
         warn_of_unused_options(reading, path, used=_PASSED_ON)
         return read_arrays(path, variables[0] if variables else None, given[0] if given else None)
     return table.whole(), given
+
+
+def check_columns(data: TrainingData, names: Sequence[str]) -> None:
+    """Refuse a table that lacks a column which an option names."""
+    if isinstance(data, pd.DataFrame):
+        find_columns(data, names)
 
 
 def missing_codes(

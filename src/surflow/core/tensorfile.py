@@ -14,8 +14,10 @@ import torch
 from torch import Tensor
 
 from surflow.common.errors import SurflowError
-from surflow.common.files import replacing, require_file
+from surflow.common.files import replacing
 from surflow.common.types import FilePath
+
+from .header import loading, parse_header
 
 
 class Contents(NamedTuple):
@@ -49,34 +51,13 @@ def write_tensors(
 
 def read_tensors(path: FilePath, kind: str, newest: int) -> Contents:
     """Read a file, or refuse one that is damaged, of another kind, or of a format past `newest`."""
-    require_file(path)
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = file.metadata() or {}
-            version = _checked_version(header, kind, newest)
-            # Copies, since a tensor that maps the file would change with it.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if header["sha256"] != digest(header["structure"], tensors):
+    with loading(path, kind), safetensors.safe_open(path, "pt") as file:
+        header = parse_header(file.metadata() or {}, kind, newest)
+        # Copies, since a tensor that maps the file would change with it.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if header.sha256 != digest(header.text, tensors):
             raise SurflowError("it is damaged: its contents do not match its checksum")
-        return Contents(json.loads(header["structure"]), tensors, version)
-    except (SurflowError, OSError) as error:
-        raise SurflowError(f"Cannot load {path}: {error}.") from None
-    except (safetensors.SafetensorError, ValueError, LookupError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0][:200]
-        raise SurflowError(
-            f"Cannot load {path}: it is damaged, or not a {kind} file ({cause})."
-        ) from error
-
-
-def _checked_version(header: Mapping[str, str], kind: str, newest: int) -> int:
-    version = int(header.get("surflow_format", 0))
-    if version > newest:
-        raise SurflowError(
-            f"it has format {version}, and this release reads up to {newest}. Upgrade"
-        )
-    if header.get("kind") != kind or version < 1:
-        raise SurflowError(f"it is not a surflow {kind} file")
-    return version
+    return Contents(header.structure, tensors, header.version)
 
 
 def digest(structure: str, tensors: Mapping[str, Tensor]) -> str:

@@ -7,10 +7,12 @@ attribute paths. Loading takes an older file through `UPGRADES`, one format at a
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-
-from torch import nn
+from typing import TYPE_CHECKING
 
 from surflow.common.types import Json
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,7 @@ def _apply_changes(node: Json, changes: Mapping[str, Change]) -> Json:
     return {"class": change.name or name, "settings": upgraded}
 
 
-def upgrade_paths(paths: list[str], model: nn.Module, version: int) -> list[str]:
+def upgrade_paths(paths: list[str], model: "nn.Module", version: int) -> list[str]:
     """The attribute paths in `model` of the tensors that a file of this format names so."""
     # Outer modules come first, so each path has its new start by the time an inner one is met.
     for prefix, module in model.named_modules(remove_duplicate=False):

@@ -25,13 +25,15 @@ MIN_COST_ROWS = 8
 MAX_COST_ROWS = 1000
 
 
-def flow_ledger(flow: FlowLike, x: Tensor, context: Tensor | None, k: int) -> Ledger:
-    """Compute the ledger of observations of shape (rows, *space.shape), with k draws for each."""
+def flow_ledger(flow: FlowLike, x: Tensor, context: Tensor | None, k: int) -> tuple[Ledger, Tensor]:
+    """Compute the ledger and the scores of (rows, *space.shape), with k draws for each."""
     chunks = (_weigh_draws(flow, rows, given, k) for rows, given in row_chunks(flow, x, context, k))
-    ledger = ledger_of(flow.accounts, chunks, k, flow.space.measure, flow.space.size)
+    ledger, scores = ledger_of(flow.accounts, chunks, k, flow.space.measure, flow.space.size)
     ledger = replace(ledger, lattice=flow.space.lattice, scheme=flow._schemes)
     leak = flow.leak(context)
-    return ledger._as_bound(f"It is a bound because {leak}") if leak else ledger
+    if leak:
+        ledger = ledger._as_bound(f"It is a bound because {leak}")
+    return ledger, scores
 
 
 def ledger_of(
@@ -40,8 +42,8 @@ def ledger_of(
     k: int,
     measure: str,
     size: float,
-) -> Ledger:
-    """Average the terms of rows that come in chunks.
+) -> tuple[Ledger, Tensor]:
+    """Average the terms of rows that come in chunks, and give each row's score too.
 
     Args:
         accounts: the heading of each term.
@@ -67,7 +69,7 @@ def ledger_of(
     if k > 1:
         terms.append(Term("weights", weights_term, "bound", "their entropy, minus log k"))
     mean = scores.mean().item()
-    return Ledger(
+    ledger = Ledger(
         rows=rows,
         mean_log_likelihood=mean,
         standard_error=scores.std().item() / math.sqrt(rows) if rows > 1 else math.nan,
@@ -79,6 +81,7 @@ def ledger_of(
         gain=mean - one_draw_score if k > 1 else 0.0,
         bits_per_dimension=-mean / (size * math.log(2)) if measure == "mass" else None,
     )
+    return ledger, scores
 
 
 def _weigh_draws(

@@ -262,8 +262,6 @@ class Flow(Density):
             accounts.append(Account("branches", "exact", "the entropy of their weights"))
         return accounts
 
-    @runs_layers
-    @torch.no_grad()
     def ledger(
         self, x: Tensor, context: Tensor | None = None, *, k: int = 1, seed: int | None = None
     ) -> Ledger:
@@ -275,14 +273,22 @@ class Flow(Density):
             k: importance samples for each observation, for a flow that gives a bound.
             seed: makes the draws of a bound repeatable.
         """
+        ledger, _ = self._ledger_and_scores(x, context, k=k, seed=seed)
+        return ledger
+
+    @runs_layers
+    @torch.no_grad()
+    def _ledger_and_scores(
+        self, x: Tensor, context: Tensor | None, *, k: int, seed: int | None = None
+    ) -> tuple[Ledger, Tensor]:
         k = inputs.checked_k(self, k)
         x, context = inputs.checked_rows(self, x, context)
         if not len(x):
             raise SurflowError("A ledger needs at least one row.")
-        ledger = flow_ledger(self, x, context, k)
+        ledger, scores = flow_ledger(self, x, context, k)
         if ledger.scheme:  # it dequantises, so estimate how far the bound lies under log p(x)
             ledger = replace(ledger, noise_cost=noise_cost(self, x, context, k))
-        return ledger
+        return ledger, scores
 
     @property
     def _schemes(self) -> str | None:

@@ -136,7 +136,9 @@ def train_rows(
         optimize([task], replace(settings, deadline=deadline))
 
     with torch.no_grad():
-        return flow_ledger(flow, held_out.x, held_out.context, 1 if flow.status == "exact" else k)
+        draws = 1 if flow.status == "exact" else k
+        ledger, _ = flow_ledger(flow, held_out.x, held_out.context, draws)
+        return ledger
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .simd import one_thread
+from .compiled.simd import one_thread
 
 
 def moving_average(

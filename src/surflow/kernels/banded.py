@@ -12,7 +12,7 @@ band, and give no diagonal of the inverse.
 import numpy as np
 from numba.extending import register_jitable
 
-from .simd import one_thread
+from .compiled.simd import one_thread
 
 LEAST_PIVOT = 1e-12
 

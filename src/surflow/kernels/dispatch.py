@@ -1,7 +1,7 @@
 """Chooses between a kernel and its reference implementation, and joins the kernel to autograd."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -11,20 +11,35 @@ from torch import Tensor
 
 from surflow.core.derivatives import may_have_derivative, may_have_tangent
 
+from .compiling import NoTimeToCompile
+
 Tensors = tuple[Tensor, ...]
 Gradients = tuple[Tensor | None, ...]
 
-_REFERENCES_ONLY = ContextVar("references only", default=False)
+# A job with fewer values loses less by the references than compiling would take.
+SMALL_JOB = 2**14
+
+_REFERENCES_ONLY: ContextVar[bool | None] = ContextVar("references only", default=None)
 
 
 @contextmanager
-def references_only() -> Iterator[None]:
+def references_only(wanted: bool = True) -> Iterator[None]:
     """Run the reference implementations in place of the kernels, to check or to time them."""
-    token = _REFERENCES_ONLY.set(True)
+    token = _REFERENCES_ONLY.set(wanted)
     try:
         yield
     finally:
         _REFERENCES_ONLY.reset(token)
+
+
+def job_of(values: int) -> AbstractContextManager[None]:
+    """Choose between kernels and references for all of a job, unless a larger job has chosen.
+
+    The size alone decides, so that a seeded result does not depend on what is compiled already.
+    """
+    if _REFERENCES_ONLY.get() is not None:
+        return nullcontext()
+    return references_only(values < SMALL_JOB)
 
 
 def can_fuse(*tensors: Tensor) -> bool:
@@ -74,12 +89,13 @@ class Operation:
     results: int = 1
 
     def __call__(self, *inputs: Tensor, **constants: object) -> Tensors:
-        if not can_fuse(*inputs):
-            return self.reference(*inputs, **constants)
-        if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
-            return _Fused.apply((self, constants), *inputs)
-        outputs = self.forward(*inputs, for_backward=False, **constants)
-        return outputs[: self.results]
+        if can_fuse(*inputs):
+            with suppress(NoTimeToCompile):
+                if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
+                    return _Fused.apply((self, constants), *inputs)
+                outputs = self.forward(*inputs, for_backward=False, **constants)
+                return outputs[: self.results]
+        return self.reference(*inputs, **constants)
 
 
 class _Fused(torch.autograd.Function):
@@ -104,7 +120,8 @@ class _Fused(torch.autograd.Function):
         # As under `torch.autograd.grad(..., is_grads_batched=True)`.
         batched = any(map(torch._C._functorch.is_legacy_batchedtensor, grad_results))
         if not (create_graph or batched or may_have_tangent(*grad_results)):
-            return None, *ctx.operation.backward(inputs, outputs, grad_results, **ctx.constants)
+            with suppress(NoTimeToCompile):
+                return None, *ctx.operation.backward(inputs, outputs, grad_results, **ctx.constants)
 
         # A gradient that is itself differentiated or batched needs the reference's graph.
         with torch.enable_grad():

@@ -16,7 +16,7 @@ import math
 import numba
 import numpy as np
 
-from .simd import count_blocks, parallel, serial
+from .compiled.simd import count_blocks, parallel, serial
 
 BLOCK_CELLS = 256  # a thread's job
 LEAST_PIVOT = 1e-12  # of C(0)

@@ -7,7 +7,7 @@ With weights w = softmax(logits), the logistic function σ, and the normal CDF �
     log dz/dx = log F′(x) - log φ(z)
 
 The reference implementation works with logarithms in float64, so it holds however far out x lies.
-The kernels, in `mixture_loops`, sum in float32. They return NaN for the rare values that lie too
+The kernels, in `compiled.mixture`, sum in float32. They return NaN for the rare values that lie too
 far from every component for that, and the reference implementation then does those.
 
 Shapes:
@@ -21,16 +21,19 @@ References:
 """
 
 import math
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from . import mixture_loops as loops
+from . import compiled
+from .compiling import NoTimeToCompile, launch_in_time
+from .constants import (
+    LOG_SCALE_LIMIT,
+)
 from .dispatch import Operation, Tensors, can_fuse
 from .inverse import with_implicit_gradients
-from .mixture_loops import LOG_SCALE_LIMIT
-from .threads import launch
 
 
 def encode(x: Tensor, mixture: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,15 +50,20 @@ def encode(x: Tensor, mixture: Tensor) -> tuple[Tensor, Tensor]:
 def decode(z: Tensor, mixture: Tensor) -> Tensor:
     """x = F⁻¹(Φ(z)), found by a root search and differentiated implicitly."""
     with torch.no_grad():
-        if can_fuse(z, mixture):
+        x = _invert(z, mixture)
+    return with_implicit_gradients(x, encode, z, mixture)
+
+
+def _invert(z: Tensor, mixture: Tensor) -> Tensor:
+    if can_fuse(z, mixture):
+        with suppress(NoTimeToCompile):
             x = z.new_empty(z.shape)
-            launch(loops.invert, z, mixture, x)
+            launch_in_time(compiled.mixture.invert, z, mixture, x)
             if math.isnan(x.sum()):
                 far = x.isnan().nonzero(as_tuple=True)
                 x[far] = _reference_inverse(*_select(z, mixture, far))[:, 0]
-        else:
-            x = _reference_inverse(z, mixture)
-    return with_implicit_gradients(x, encode, z, mixture)
+            return x
+    return _reference_inverse(z, mixture)
 
 
 def _select(values: Tensor, mixture: Tensor, index: Tensors) -> tuple[Tensor, Tensor]:
@@ -180,7 +188,7 @@ def _forward(x: Tensor, mixture: Tensor, *, for_backward: bool) -> Tensors:
     z = x.new_empty(x.shape)
     log_slope = x.new_empty(x.shape)
     saved = x.new_empty(columns, 2, rows if for_backward else 0)
-    launch(loops.evaluate, x, mixture, z, log_slope, saved)
+    launch_in_time(compiled.mixture.evaluate, x, mixture, z, log_slope, saved)
     return z, log_slope, saved
 
 
@@ -189,10 +197,12 @@ def _backward(inputs: Tensors, outputs: Tensors, grad_results: Tensors) -> Tenso
     z, _, saved = outputs
     rows = x.shape[1]
     # A mixture that all rows share gets a partial sum from each block of rows.
-    sums = rows if mixture.shape[-1] > 1 else math.ceil(rows / loops.BLOCK_ROWS)
+    sums = rows if mixture.shape[-1] > 1 else math.ceil(rows / compiled.mixture.BLOCK_ROWS)
     grad_x = x.new_empty(x.shape)
     grad_mixture = x.new_empty(*mixture.shape[:-1], sums)
-    launch(loops.differentiate, x, mixture, z, saved, *grad_results, grad_x, grad_mixture)
+    launch_in_time(
+        compiled.mixture.differentiate, x, mixture, z, saved, *grad_results, grad_x, grad_mixture
+    )
     return grad_x, grad_mixture.sum_to_size(mixture.shape)
 
 

@@ -11,9 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from .cells import MAX_LOG_SCALE, MIN_LOG_SCALE
-from .quantiles import COORDINATE, HEIGHT, VALUE, bracket, cdf, find_envelope, invert, look_up
-from .quantiles import sigmoid as logistic
-from .simd import one_thread, serial
+from .compiled.quantiles import (
+    COORDINATE,
+    HEIGHT,
+    VALUE,
+    bracket,
+    cdf,
+    find_envelope,
+    invert,
+    look_up,
+)
+from .compiled.quantiles import sigmoid as logistic
+from .compiled.simd import one_thread, serial
 
 OUTCOMES, NUMBERS = range(2)  # a column's two factors
 STEP, ORIGIN, PERIOD, LEAST, MOST = range(5)  # along `Columns.lattices`

@@ -7,7 +7,7 @@ ends. With t = (x - left) / width and the secant s = height / width,
     z = bottom + height (s t² + d₀ t (1 - t)) / denominator
     dz/dx = s² (d₁ t² + 2s t (1 - t) + d₀ (1 - t)²) / denominator²
 
-This file holds the reference implementation, and launches the kernels of `spline_loops`.
+This file holds the reference implementation, and launches the kernels of `compiled.spline`.
 
 Shapes:
     x, z: (columns, rows).
@@ -20,17 +20,23 @@ References:
     <https://arxiv.org/abs/1906.04032>
 """
 
+from contextlib import suppress
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from . import spline_loops as loops
+from . import compiled
+from .compiling import NoTimeToCompile, launch_in_time
+from .constants import (
+    ALONG_X,
+    ALONG_Z,
+    EVEN_SHARE,
+    MAX_LOG_SLOPE,
+)
 from .dispatch import Operation, Tensors, can_fuse
 from .inverse import with_implicit_gradients
-from .spline_loops import ALONG_X, ALONG_Z, EVEN_SHARE, MAX_LOG_SLOPE
-from .threads import launch
 
 
 def encode(x: Tensor, knots: Tensor, bound: float) -> tuple[Tensor, Tensor]:
@@ -42,13 +48,17 @@ def encode(x: Tensor, knots: Tensor, bound: float) -> tuple[Tensor, Tensor]:
 def decode(z: Tensor, knots: Tensor, bound: float) -> Tensor:
     """The x at which the spline has the value z, in closed form and differentiated implicitly."""
     with torch.no_grad():
-        row_knots = knots.expand(-1, -1, z.shape[1])
-        if can_fuse(z, knots):
-            x = z.new_empty(z.shape)
-            launch(loops.invert, z, row_knots, bound, x)
-        else:
-            x = _reference_inverse(z, row_knots, bound)
+        x = _invert(z, knots.expand(-1, -1, z.shape[1]), bound)
     return with_implicit_gradients(x, partial(encode, bound=bound), z, knots)
+
+
+def _invert(z: Tensor, knots: Tensor, bound: float) -> Tensor:
+    if can_fuse(z, knots):
+        with suppress(NoTimeToCompile):
+            x = z.new_empty(z.shape)
+            launch_in_time(compiled.spline.invert, z, knots, bound, x)
+            return x
+    return _reference_inverse(z, knots, bound)
 
 
 # The reference implementation
@@ -112,7 +122,7 @@ def _reference_inverse(z: Tensor, knots: Tensor, bound: float) -> Tensor:
 def _forward(x: Tensor, knots: Tensor, *, bound: float, for_backward: bool) -> Tensors:
     z = x.new_empty(x.shape)
     log_slope = x.new_empty(x.shape)
-    launch(loops.evaluate, x, knots, bound, z, log_slope)
+    launch_in_time(compiled.spline.evaluate, x, knots, bound, z, log_slope)
     return z, log_slope
 
 
@@ -120,7 +130,9 @@ def _backward(inputs: Tensors, outputs: Tensors, grad_results: Tensors, *, bound
     x, knots = inputs
     grad_x = x.new_empty(x.shape)
     grad_knots = x.new_empty(knots.shape)
-    launch(loops.differentiate, x, knots, bound, *grad_results, grad_x, grad_knots)
+    launch_in_time(
+        compiled.spline.differentiate, x, knots, bound, *grad_results, grad_x, grad_knots
+    )
     return grad_x, grad_knots
 
 

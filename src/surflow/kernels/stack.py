@@ -7,9 +7,9 @@ Gaussianizes each column:
     z = f(clamp(u)) + u - clamp(u)
 
 f is the map of `kernels.mixture`, and the clamp makes its tails linear. The kernels, in
-`stack_loops`, take a block of rows through all the stages. Without gradients they can read f from
-a table (`kernels.tabulation`). A row for which float32 underflows is done again by the reference
-implementation, one stage at a time.
+`compiled.stack`, take a block of rows through all the stages. Without gradients they can read f
+from a table (`kernels.tabulation`). A row for which float32 underflows is done again by the
+reference implementation, one stage at a time.
 
 Shapes:
     x, z: (columns, rows).
@@ -30,13 +30,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from . import mixture
-from . import stack_loops as loops
+from . import compiled, mixture
+from .compiling import launch_in_time
+from .constants import (
+    LOG2_E,
+    LOG_SCALE_LIMIT,
+    TILE,
+)
 from .dispatch import Operation, Tensors, can_fuse
-from .matmul import TILE
-from .mixture_loops import LOG_SCALE_LIMIT
-from .simd import LOG2_E
-from .threads import launch
 
 
 class Stack(NamedTuple):
@@ -87,7 +88,17 @@ def decode(z: Tensor, context: Tensor, stack: Stack, table: Tensor) -> Tensor:
 
     x = z.new_empty(z.shape)
     table = table.view(len(mixtures), len(z), -1)
-    launch(loops.decode, z, context, inverses, _components(mixtures), scaling, table, z_limits, x)
+    launch_in_time(
+        compiled.stack.decode,
+        z,
+        context,
+        inverses,
+        _components(mixtures),
+        scaling,
+        table,
+        z_limits,
+        x,
+    )
     return x
 
 
@@ -116,7 +127,7 @@ def _reference(
 
 
 def _components(mixtures: Tensor) -> Tensor:
-    """The weights, locations and rates, as `mixture_loops` takes them."""
+    """The weights, locations and rates, as `compiled.mixture` takes them."""
     logits, locations, log_scales = mixtures[..., 0].unbind(2)
     rates = LOG2_E * torch.exp(-log_scales.clamp(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT))
     return torch.stack([logits.softmax(2), locations, rates], dim=2)
@@ -138,9 +149,22 @@ def _forward(
     table = x.new_empty(stages, columns, 0) if table is None else table.view(stages, columns, -1)
     z = x.new_empty(x.shape)
     log_slopes = x.new_empty(stages, rows)
-    blocks = math.ceil(rows / loops.BLOCK_ROWS)
-    saved = x.new_empty(blocks, stages, columns, 4 if for_backward else 0, loops.BLOCK_ROWS)
-    launch(loops.encode, x, context, matrices, components, scaling, table, z, log_slopes, saved)
+    blocks = math.ceil(rows / compiled.stack.BLOCK_ROWS)
+    saved = x.new_empty(
+        blocks, stages, columns, 4 if for_backward else 0, compiled.stack.BLOCK_ROWS
+    )
+    launch_in_time(
+        compiled.stack.encode,
+        x,
+        context,
+        matrices,
+        components,
+        scaling,
+        table,
+        z,
+        log_slopes,
+        saved,
+    )
     return z, log_slopes, components, saved
 
 
@@ -155,7 +179,7 @@ def _backward(
     grad_matrices = x.new_zeros(blocks, *matrices.shape[:2], math.ceil(width / TILE) * TILE)
     grad_mixtures = x.new_empty(blocks, *components.shape)
     known = context, matrices, components, scaling, saved, *grad_results
-    launch(loops.differentiate, *known, grad_inputs, grad_matrices, grad_mixtures)
+    launch_in_time(compiled.stack.differentiate, *known, grad_inputs, grad_matrices, grad_mixtures)
 
     grad_mixtures = grad_mixtures.sum(0)[..., None]
     grad_mixtures[:, :, 2] *= mixtures[:, :, 2].abs() <= LOG_SCALE_LIMIT

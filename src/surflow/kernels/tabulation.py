@@ -25,10 +25,8 @@ import torch
 from torch import Tensor
 
 from . import mixture
+from .constants import PIECES_PER_UNIT, REACH, TERMS
 
-PIECES_PER_UNIT = 8  # a power of two, so that finding a value's piece rounds nothing
-REACH = 5
-TERMS = 8
 # Of the last Chebyshev coefficient, which exceeds the error of a series that converges.
 VALUE_TOLERANCE = 2e-6
 LOG_SLOPE_TOLERANCE = 1e-5

@@ -7,12 +7,12 @@ GNU OpenMP's threads, which PyTorch shares, do not survive a fork.
 import ctypes
 import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 
-import numba
 import torch
 from torch import Tensor
 
@@ -22,7 +22,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self.layer: str | None = None  # the threading layer, known once the threads have started
-        self.max_threads: int = numba.config.NUMBA_NUM_THREADS
+        self.max_threads = sys.maxsize
         # Held while a kernel runs. Only "workqueue" needs it, so other layers get a dummy.
         self.lock: AbstractContextManager[object] = threading.Lock()
         self.caller = threading.local()  # Numba keeps a thread count for each calling thread
@@ -33,17 +33,21 @@ class _Pool:
         threads = torch.get_num_threads()
         if getattr(self.caller, "threads", None) == threads:
             return
+        import numba
+
         with self.lock:
             if self.layer is None:
                 self._start()
             if self.forked and self.layer == "omp":
                 _adopt_openmp()
-            numba.set_num_threads(min(threads, self.max_threads))
+            numba.set_num_threads(min(threads, self.max_threads, numba.config.NUMBA_NUM_THREADS))
         torch.set_num_threads(threads)  # starting Numba's pool resets the count that OpenMP shares
         self.caller.threads = threads
 
     def _start(self) -> None:
         """Start the threads, and note which threading layer Numba chose."""
+        import numba
+
         start_method = multiprocessing.get_start_method(allow_none=True)
         numba.get_num_threads()  # chooses the layer
         # Numba also settles the start method, after which the program could not set its own.
@@ -60,8 +64,8 @@ class _Pool:
         if not isinstance(self.lock, nullcontext):
             self.lock = threading.Lock()  # the parent's may be held by a thread that is gone
         try:
-            numba.threading_layer()
-        except ValueError:  # no threads were started, by a kernel here or by other code
+            sys.modules["numba"].threading_layer()
+        except (KeyError, ValueError):  # no threads were started, by a kernel here or by other code
             return
         self.forked = True
         self.max_threads = 1

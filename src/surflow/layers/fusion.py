@@ -15,6 +15,7 @@ from torch import Tensor
 from surflow.core.derivatives import may_have_derivative
 from surflow.core.interfaces import Layer
 from surflow.kernels import stack
+from surflow.kernels.compiling import NoTimeToCompile
 from surflow.kernels.dispatch import can_fuse
 from surflow.kernels.reflections import product_of_reflections
 from surflow.kernels.tabulation import LastTable, tabulate_inverses, tabulate_maps
@@ -133,7 +134,10 @@ class FusedStack:
         if may_have_derivative(columns, features, *parameters):
             return None
         table = self.inverses(parameters.mixtures.flatten(0, 1))
-        x = stack.decode(columns, features, parameters, table)
+        try:
+            x = stack.decode(columns, features, parameters, table)
+        except NoTimeToCompile:
+            return None
 
         if math.isnan(x.sum()):  # the layers themselves reach further into the tails
             far = x.isnan().any(0)
@@ -197,7 +201,7 @@ class FusedStack:
 
 def _rotations(layers: Sequence[Layer]) -> Tensor:
     if isinstance(layers[0], Householder):
-        vectors = [cast(Householder, layer).vectors for layer in layers]
+        vectors: list[Tensor] = [cast(Householder, layer).vectors for layer in layers]
         return product_of_reflections(torch.stack(vectors))
     return torch.stack([cast(Rotation, layer).matrix for layer in layers])
 

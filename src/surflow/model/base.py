@@ -1,6 +1,7 @@
 """`Model`: the methods that every fitted model offers, whatever its kind of data."""
 
 import inspect
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -64,6 +65,7 @@ class Model(nn.Module, Generic[DataT]):
 
     validation_ledger: Ledger | None = None
     learning_curves: tuple[LearningCurve, ...] = ()
+    _kind = "field"  # or "table", "series" or "array". Asking so needs no import of their classes
     _interrupted = False  # whether Ctrl-C ended the fit
     _fewest_rows = 2  # that a report takes
     _modelled: tuple[ColumnInfo, ...]  # the columns that are scored
@@ -360,8 +362,7 @@ class Model(nn.Module, Generic[DataT]):
         labels: dict[str, Any] = {} if given is None else {"given": given}
         data = self._converted(data)
         with seeded(seed):
-            ledger = self.ledger(data, k=k, **labels)
-            log_prob = self.log_prob(data, **labels)
+            ledger, log_prob = self._ledger_and_scores(data, k=k, **labels)
             if hasattr(log_prob, "compute"):  # Dask would otherwise score again at each use
                 log_prob = log_prob.compute()
             scores = np.asarray(log_prob).ravel()
@@ -381,6 +382,12 @@ class Model(nn.Module, Generic[DataT]):
         modelfile.save(self, path, (self.validation_ledger, self.learning_curves))
 
     # What `report` and `compare` ask of a subclass.
+
+    def _ledger_and_scores(
+        self, data: DataT, *, k: int = 1, seed: int | None = None
+    ) -> tuple[Ledger, DataT]:
+        """Compute `ledger` and `log_prob`. A subclass may do so in one pass."""
+        return self.ledger(data, k=k, seed=seed), self.log_prob(data, k=k, seed=seed)
 
     def _converted(self, data: DataT) -> DataT:
         """Convert the data once, for a caller of several methods that would each convert it."""
@@ -431,6 +438,10 @@ class Model(nn.Module, Generic[DataT]):
         That depends on the data, since a draw stands in for some values that training never showed.
         """
         raise NotImplementedError
+
+    def _job(self, rows: int) -> AbstractContextManager[None]:
+        """A context for work on so many rows, which may choose not to compile kernels for it."""
+        return nullcontext()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         """Put an array on the model's device."""

@@ -66,7 +66,8 @@ class FlowModel(Model[Table]):
         k: int = 1,
     ) -> np.ndarray:
         """Apply a function to chunks of rows that leave room for k draws each, and join them."""
-        results = [function(*chunk) for chunk in row_chunks(self._flow, x, context, k)]
+        with self._job(len(x)):
+            results = [function(*chunk) for chunk in row_chunks(self._flow, x, context, k)]
         return torch.cat(results).double().cpu().numpy()
 
     @property

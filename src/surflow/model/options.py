@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 MIN_ROWS = 10
 
+# The names only, so that a wrong one is refused without importing any method.
+TOKEN_METHODS = ("argmax", "diffusion", "causal")
+TABLE_METHODS = ("auto", "autoregressive", "rbig", "gaussianization", "spline")
+METHODS = (*TABLE_METHODS, "flow++", "realnvp", *TOKEN_METHODS)
+SCHEMES = ("auto", "uniform", "variational")
+
 Names: TypeAlias = Name | Iterable[Name]
 Given: TypeAlias = Names | Data | None  # columns or variables, or a label for each image
 Weights: TypeAlias = Name | Data | None  # a column or variable, or a weight for each row
@@ -62,6 +68,16 @@ class Options:
 def absent(option: object) -> bool:
     """Say whether an option is None or an empty collection. Column 0 and arrays are present."""
     return option is None or (isinstance(option, list | tuple | dict) and not option)
+
+
+def require_method(method: str, dequantization: str) -> None:
+    """Refuse a method or a kind of noise that does not exist."""
+    if method not in METHODS:
+        raise SurflowError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+    if dequantization not in SCHEMES:
+        raise SurflowError(
+            f"dequantization is one of {', '.join(SCHEMES)}, not {dequantization!r}."
+        )
 
 
 def require_table(data: Data | FilePath, options: str, for_arrays: bool = False) -> None:

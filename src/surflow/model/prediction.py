@@ -18,6 +18,7 @@ from surflow.conditionals.column.cdf import ABOVE, BELOW
 from surflow.conditionals.column.conditional import Conditional
 from surflow.conditionals.column.predictive import Predictive, has_numbers, tabulate
 from surflow.core.randomness import seeded
+from surflow.kernels.dispatch import job_of
 from surflow.schema.columns import ColumnInfo, Label
 from surflow.schema.containers import in_container
 from surflow.schema.frames import to_numbers, to_values
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_VALUES = 10**9  # in the result of one call: 8 GB of float64
+STEPS_A_RESULT = 5  # about so many evaluations of a CDF find a quantile
 
 
 class Prediction:
@@ -318,7 +320,8 @@ class Prediction:
             own = [
                 conditional.probabilities.new_tensor(values[rows].copy()) for values in arguments
             ]
-            results[rows] = function(conditional, *own).cpu().numpy()
+            with job_of(results.size * STEPS_A_RESULT):
+                results[rows] = function(conditional, *own).cpu().numpy()
         return results
 
     def _pieces(self, count: int) -> Iterator[tuple[slice, Conditional]]:

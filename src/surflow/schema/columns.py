@@ -33,6 +33,9 @@ MAX_LABELS = 20_000
 MAX_MAGNITUDE = 1e150  # squares must stay finite
 MIN_MAGNITUDE = 1e-290  # of a step or a whole column: fractions of it must keep their digits
 MAX_CELLS = 2.0**50  # float64 must tell a cell from the next
+# How far a value may lie from a lattice point, in steps. It allows for values that have been
+# through float32 or written to few digits. It also decides which values a saved model scores -inf.
+OFF_LATTICE = 0.02
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,12 @@ def row_terms(
 
 def series_ledger(
     likelihood: Likelihood, schema: Schema, record: Record, rows: np.ndarray
-) -> Ledger:
-    """The ledger of the rows at these positions, each given all the rows before it."""
+) -> tuple[Ledger, np.ndarray]:
+    """The ledger and the scores of the rows at these positions, each given all before it."""
     climate = likelihood.climate
     modelled = climate.columns[: climate.modelled]
-    rows = rows[record.steps[rows].argsort()]
+    in_time = record.steps[rows].argsort()
+    rows = rows[in_time]
     by_level = row_terms(likelihood, schema, record, rows, [SEASON, ROW, likelihood.fullest])
     x = climate.features[0].tensor(record.timeline.x[record.steps[rows]].T)
 
@@ -58,7 +59,7 @@ def series_ledger(
     space = Space(tuple(modelled))
     scores = by_level[-1].sum(1)
     is_discrete = space.measure == "mass"
-    return Ledger(
+    ledger = Ledger(
         rows=len(rows),
         mean_log_likelihood=float(scores.mean()),
         standard_error=_standard_error(scores),
@@ -70,6 +71,7 @@ def series_ledger(
         lattice=space.lattice if is_discrete else None,
         notes=tuple(notes),
     )
+    return ledger, scores[in_time.argsort()]
 
 
 def _standard_error(scores: np.ndarray) -> float:

@@ -118,7 +118,8 @@ def fit_series(
     held_rows = np.flatnonzero(is_held)
     most = max(int(min(4 * last_cells, LEDGER_CELLS)) // climate.modelled, 500)
     held_rows = held_rows[:: math.ceil(len(held_rows) / most)]
-    model.validation_ledger = model._ledger_of(record, held_rows)._noting(*notes)
+    ledger, _ = model._ledger_of(record, held_rows)
+    model.validation_ledger = ledger._noting(*notes)
     return model
 
 

@@ -59,6 +59,8 @@ class SeriesModel(Model[Data]):
         dtypes: the training data's, where the columns do not tell them.
     """
 
+    _kind = "series"
+
     def __init__(
         self,
         columns: tuple[ColumnInfo, ...],
@@ -116,7 +118,9 @@ class SeriesModel(Model[Data]):
         return pd.DataFrame(terms, record.frame.index, self._term_names)
 
     def log_prob(self, data: Data, *, k: int = 1, seed: int | None = None) -> Data:
-        scores = self._terms(data, k).to_numpy().sum(1)
+        return self._as_scores(data, self._terms(data, k).to_numpy().sum(1))
+
+    def _as_scores(self, data: Data, scores: np.ndarray) -> Data:
         if not is_field(data):
             return scores
         return self._like_input(data, pd.DataFrame({"log_likelihood": scores}))["log_likelihood"]
@@ -126,12 +130,19 @@ class SeriesModel(Model[Data]):
         return terms.to_dataarray("term") if is_field(data) else terms
 
     def ledger(self, data: Data, *, k: int = 1, seed: int | None = None) -> Ledger:
+        ledger, _ = self._ledger_and_scores(data, k=k)
+        return ledger
+
+    def _ledger_and_scores(
+        self, data: Data, *, k: int = 1, seed: int | None = None
+    ) -> tuple[Ledger, Data]:
         require_count("k", k, 1)
         record = self._reader.read(data)
-        return self._ledger_of(record, np.arange(len(record.frame)))
+        ledger, scores = self._ledger_of(record, np.arange(len(record.frame)))
+        return ledger, self._as_scores(data, scores)
 
     @torch.no_grad()
-    def _ledger_of(self, record: Record, rows: np.ndarray) -> Ledger:
+    def _ledger_of(self, record: Record, rows: np.ndarray) -> tuple[Ledger, np.ndarray]:
         return series_ledger(self._likelihood, self.schema, record, rows)
 
     def gaussianize(self, data: Data, *, missing: bool = True, seed: int | None = None) -> Data:

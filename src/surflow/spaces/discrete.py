@@ -11,14 +11,11 @@ from torch import Tensor
 
 from surflow.common.errors import SurflowError
 from surflow.common.registry import register
-from surflow.schema.columns import MAX_CELLS
+from surflow.schema.columns import MAX_CELLS, OFF_LATTICE
 
 from .base import Shape, Space
 
 MAX_CLASSES = 2**24  # float32 must tell a label from the next
-# How far a value may lie from a lattice point, in steps. It allows for values that have been
-# through float32 or written to few digits. It also decides which values a saved model scores -inf.
-OFF_LATTICE = 0.02
 
 
 class _Discrete(Space):

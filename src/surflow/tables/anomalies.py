@@ -75,7 +75,8 @@ class Anomalies:
     @torch.no_grad()
     def frame(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`BlamedCells.table` for a plain frame. Its dtypes depend only on the model."""
-        with seeded(0):  # a model that has only its joint draws proposals for the gaps
+        # A model that has only its joint draws proposals for the gaps.
+        with seeded(0), self.cells.job(len(rows)):
             pieces = [self._examine(piece) for piece in self._pieces(rows)]
         return pd.concat(pieces, ignore_index=True).set_axis(rows.index)
 

@@ -4,6 +4,7 @@ Rows are (rows, modelled + given columns) matrices, in which NaN is an unknown c
 """
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from surflow.conditionals.masked.joining import Answer, join_rows
 from surflow.conditionals.masked.table import MaskedTable
 from surflow.conditionals.rules import RuleSet
 from surflow.core.interfaces import Density
+from surflow.kernels.dispatch import job_of
 
 from .impute import impute
 from .joint import (
@@ -61,6 +63,11 @@ class Cells:
             self.source = "the networks for any known cells"
             if len(table.codings) == 1:
                 self.source = "the joint model, and for incomplete rows " + self.source
+
+    def job(self, rows: int) -> AbstractContextManager[None]:
+        """A context for work on so many rows. Only the exact model's references are quick."""
+        is_exact = self.density is self.table
+        return job_of(rows * len(self.codings)) if is_exact else nullcontext()
 
     @torch.no_grad()
     def conditional(self, j: int, x: Tensor) -> Conditional:

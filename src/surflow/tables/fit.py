@@ -1,5 +1,8 @@
 """Fitting a table, in six steps: read, describe, split, build, train and wrap."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+
 import torch
 
 from surflow.common.errors import SurflowError
@@ -9,6 +12,7 @@ from surflow.conditionals.autoregressive.density import AutoregressiveTable
 from surflow.conditionals.masked.table import MaskedTable
 from surflow.core.randomness import numpy_generator
 from surflow.flows.flow import Flow
+from surflow.kernels.dispatch import job_of
 from surflow.model.options import Options
 from surflow.training import Rows
 
@@ -18,6 +22,7 @@ from .describe import describe_table
 from .detection import fit_detector
 from .methods.choice import recipe
 from .methods.masked import leaving_time, train_masked
+from .methods.problem import Problem
 from .methods.validation import validation_ledger
 from .model import FrameModel
 from .read import read_table
@@ -38,6 +43,15 @@ def fit_table(data: Table | FilePath, options: Options) -> FrameModel:
     source = read_table(data, options, rng)
     description = describe_table(source, options)
     split = split_table(description, rng)
+    modelled = sum(column.modelled for column in description.schema)
+    # A flow's references are too slow to train.
+    with job_of(len(source.frame) * modelled) if is_exact else nullcontext():
+        return _fit_split(split, train_flow, options, is_exact)
+
+
+def _fit_split(
+    split: Split, train_flow: Callable[[Problem], Flow], options: Options, is_exact: bool
+) -> FrameModel:
     problem = build_problem(split, options)
     with_masked = options.any_cell and (is_exact or problem.only_labels)
     flow = train_flow(leaving_time(problem) if with_masked else problem)

@@ -4,6 +4,7 @@ Each method reads its table as tensors, runs the flow, and writes the result as 
 documents the public ones.
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
@@ -78,6 +79,8 @@ class FrameModel(FlowModel):
         detector: what calibrates `anomalies`. Without it the model's own samples do.
     """
 
+    _kind = "table"
+
     def __init__(
         self,
         columns: tuple[ColumnInfo, ...],
@@ -115,6 +118,9 @@ class FrameModel(FlowModel):
     @property
     def _names(self) -> list[Name]:
         return [column.name for column in self._modelled]
+
+    def _job(self, rows: int) -> AbstractContextManager[None]:
+        return self._cells.job(rows)
 
     # Reading
 
@@ -176,17 +182,31 @@ class FrameModel(FlowModel):
         return in_container(table, container_of(data)) if has_names(data) else table
 
     def ledger(self, data: Table, *, k: int = 1, seed: int | None = None) -> Ledger:
-        ledgers = []
         with seeded(seed):
-            for piece in self._reader.pieces(data):
-                x, context = self._read(piece)
-                ledger = self._annotate_ledger(self._flow.ledger(x, context, k=k), x, context)
-                added = self._copy_terms(piece)
-                if added is not None:
-                    ledger = with_copy_terms(ledger, added, self._log_prob_rows(x, context, k))
-                ledger = ledger._noting(*notes_on_rules(self.schema, piece))
-                ledgers.append(ledger._noting(*notes_on_copies(self.schema, piece)))
-        return combined(ledgers)
+            return combined(
+                [self._ledger_piece(piece, k)[0] for piece in self._reader.pieces(data)]
+            )
+
+    def _ledger_and_scores(
+        self, data: Table, *, k: int = 1, seed: int | None = None
+    ) -> tuple[Ledger, np.ndarray]:
+        with seeded(seed):
+            parts = [self._ledger_piece(piece, k) for piece in self._reader.pieces(data)]
+        ledgers, scores = zip(*parts, strict=True)
+        return combined(ledgers), np.concatenate(scores)
+
+    def _ledger_piece(self, frame: pd.DataFrame, k: int) -> tuple[Ledger, np.ndarray]:
+        x, context = self._read(frame)
+        with self._job(len(x)):
+            ledger, flow_scores = self._flow._ledger_and_scores(x, context, k=k)
+            ledger = self._annotate_ledger(ledger, x, context)
+        scores = flow_scores.cpu().numpy()
+        added = self._copy_terms(frame)
+        if added is not None:
+            ledger = with_copy_terms(ledger, added, scores)
+            scores = scores + added.sum(1)
+        notes = [*notes_on_rules(self.schema, frame), *notes_on_copies(self.schema, frame)]
+        return ledger._noting(*notes), scores
 
     def _annotate_ledger(self, ledger: Ledger, x: Tensor, context: Tensor | None) -> Ledger:
         """Add the baseline of independent columns to the flow's ledger, and notes on the values."""
@@ -252,7 +272,7 @@ class FrameModel(FlowModel):
         given_rows = None if given is None else self._read_given(given)[0]
         rows, given_rows = read_conditions(self._reader, self._cells.codings, known, given_rows)
         require_room(int(n) * len(rows.x), len(self._cells.codings))
-        with seeded(seed):
+        with seeded(seed), self._job(int(n) * len(rows.x)):
             x, effective = self._cells.sample(self._tensor(rows.x), int(n), KNOWN_PROPOSALS)
         warn_of_few_proposals(
             effective, KNOWN_PROPOSALS, "The default method draws them better.", 4
@@ -287,7 +307,7 @@ class FrameModel(FlowModel):
         require_possible(self._modelled, x, "in the data")
         require_rules_kept(self.schema, frame, "the data")
 
-        with seeded(seed):
+        with seeded(seed), self._job(int(count) * len(x)):
             completions, effective = self._cells.impute(self._matrix(frame), int(count), k)
         warn_of_few_proposals(effective, k)
         mean_effective = effective.mean().item() if len(effective) else float(k)
@@ -367,6 +387,12 @@ class FrameModel(FlowModel):
         worst: np.ndarray,
     ) -> Exhibits:
         frame = self._reader.frame(data)
+        with self._job(len(frame)):
+            return self._exhibits_of(frame, np.asarray(scores), typical, worst)
+
+    def _exhibits_of(
+        self, frame: pd.DataFrame, scores: np.ndarray, typical: np.ndarray, worst: np.ndarray
+    ) -> Exhibits:
         rows = frame.iloc[typical]
         # The first samples are set beside those rows. Rare impossible ones take more to find.
         count = max(len(rows), count_samples(len(self.schema)))
@@ -376,7 +402,7 @@ class FrameModel(FlowModel):
         samples = pd.DataFrame(self._writer.columns(x, repeated if self._given else None))
         drawn = samples.iloc[: len(rows)]
 
-        culprits = self._culprits(frame, np.asarray(scores), rows, worst)
+        culprits = self._culprits(frame, scores, rows, worst)
         z = self.gaussianize(rows)
         exhibits = table_exhibits(self._modelled, self._given, rows, drawn, z, culprits)
         exhibits.plausibility = judge_samples(self.schema, self._modelled, frame, samples)

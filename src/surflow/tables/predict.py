@@ -53,7 +53,8 @@ def predict(reader: FrameReader, cells: Cells, rows: Table, target: Name | None)
 
 def _conditional(cells: Cells, j: int, x: np.ndarray, rows: slice) -> Conditional:
     device = cells.codings[j].log_frequencies.device
-    return cells.conditional(j, torch.from_numpy(x[rows].copy()).to(device))
+    with cells.job(len(x)):
+        return cells.conditional(j, torch.from_numpy(x[rows].copy()).to(device))
 
 
 def find_target(schema: Schema, modelled: Sequence[ColumnInfo], target: Name | None) -> ColumnInfo:

@@ -19,11 +19,13 @@ import rich.progress
 
 from surflow.common.errors import SurflowError, SurflowWarning
 from surflow.core.derivatives import with_gradients
+from surflow.kernels.compiling import compiling_until
 
 from .checkpoint import Checkpoint, State
 from .curve import LearningCurve
 
 CHECKPOINT_SECONDS = 30.0
+COMPILING_SECONDS = 30.0  # with less time left, a kernel that is not compiled yet stays so
 
 
 class Run:
@@ -136,7 +138,12 @@ def running(
     token = _current.set(run)
     try:
         shown = sys.stderr.isatty() if progress is None else progress
-        with _progress_bar(run, shown), _stopping_on_interrupt(run), with_gradients():
+        with (
+            _progress_bar(run, shown),
+            _stopping_on_interrupt(run),
+            with_gradients(),
+            compiling_until(time.monotonic() + (run.deadline - COMPILING_SECONDS)) as limit,
+        ):
             yield run
     finally:
         _current.reset(token)
@@ -148,8 +155,14 @@ def running(
         parts = run.untrained[0] if count == 1 else f"{count} parts of the model"
         message = (
             f"The time limit passed before training began for {parts}, so there is only a first "
-            "fit. If this was the first fit since installing, compiling the kernels took the "
-            "time: run it again."
+            "fit. Allow more time."
+        )
+        warnings.warn(message, SurflowWarning, stacklevel=4)
+    if limit.refused and run.deadline < COMPILING_SECONDS:
+        message = (
+            "The time limit left no time to compile the fast kernels, so the fit took fewer steps "
+            "than it could. They are compiled, once for this installation, by a fit with a limit "
+            "of a minute or none."
         )
         warnings.warn(message, SurflowWarning, stacklevel=4)
 

@@ -6,7 +6,7 @@ from surflow.common.arguments import require_count
 from surflow.common.errors import SurflowError
 from surflow.common.registry import register
 from surflow.conditionals.column.constants import ColumnConstants
-from surflow.kernels.matmul import TILE
+from surflow.kernels.constants import TILE
 
 DEFAULT_COLUMN = ColumnConstants()
 

@@ -28,7 +28,7 @@ from surflow.conditionals.column.mixture import FAR, scale_cells
 from surflow.conditionals.column.outcomes import NUMERIC
 from surflow.core.modules import Float64Module
 from surflow.core.stats import shares
-from surflow.kernels.embeddings import LABEL_UNIT
+from surflow.kernels.constants import LABEL_UNIT
 from surflow.schema.columns import ColumnInfo
 
 from .constants import TableConstants

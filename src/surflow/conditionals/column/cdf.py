@@ -183,7 +183,8 @@ class ConditionalCDF:
         tail = torch.special.erfc(z.abs() / math.sqrt(2)) / 2
 
         # Count, from the nearer end, the jumps that the tail reaches and those that it passes.
-        starts = torch.where(from_below, *self.beside_jumps)
+        below, above = self.beside_jumps
+        starts = torch.where(from_below, below, above)
         reached = (starts <= tail).sum(0)
         passed = (starts + self.masses <= tail).sum(0)
         jumps = len(self.codes)

@@ -23,7 +23,7 @@ from torch.nn.functional import logsigmoid
 
 from surflow.core.randomness import uniform_like
 from surflow.core.stats import choose
-from surflow.kernels.cells import MAX_LOG_SCALE, MIN_LOG_SCALE
+from surflow.kernels.constants import MAX_LOG_SCALE, MIN_LOG_SCALE
 from surflow.kernels.tails import mixture_fields, mixture_tails
 
 from .axis import Cell

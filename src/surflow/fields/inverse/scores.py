@@ -88,7 +88,7 @@ class Scorer:
         else:
             measure = "mixed" if self.column.atoms else "density"
         mean_size = sizes.sum().item() / len(mean_score)
-        ledger = ledger_of(self.accounts, [(weighed, mean_score)], k, measure, mean_size)
+        ledger, _ = ledger_of(self.accounts, [(weighed, mean_score)], k, measure, mean_size)
 
         notes = []
         unscored = int(patches.isfinite().sum() - sizes.sum())

@@ -11,11 +11,13 @@ def validation_ledger(flow: Flow, held_out: Rows) -> Ledger:
     """Score the held-out rows of any method's fit, by no part of the model that they trained."""
     table = flow.base
     if not (isinstance(table, AutoregressiveTable) and table.pooled):
-        return flow_ledger(flow, held_out.x, held_out.context, 1)
+        ledger, _ = flow_ledger(flow, held_out.x, held_out.context, 1)
+        return ledger
     without = Flow(flow.space, [], table.without_held_out_rows(), flow.context).to(
         held_out.x.device
     )
-    return flow_ledger(without, held_out.x, held_out.context, 1)._noting(
+    ledger, _ = flow_ledger(without, held_out.x, held_out.context, 1)
+    return ledger._noting(
         "These rows are scored by the one network in five that did not train on them. "
         "The whole ensemble tends to score new rows a little higher."
     )

@@ -14,12 +14,13 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
+from surflow.kernels.constants import (
+    TILE,
+)
+
 from .lanes import LANES, Lowering, broadcast
 from .simd import serial
 
-# The columns of a narrow strip. A table's networks pad their layers to a multiple of it, which
-# makes it part of the model file's format.
-TILE = 16
 WIDE = LANES // 2  # the columns of a wide strip: as many as fill two registers
 
 

@@ -18,11 +18,16 @@ Shapes:
 import numba
 import numpy as np
 
+from surflow.kernels.constants import (
+    PIECES_PER_UNIT,
+    REACH,
+    TERMS,
+)
+
 from .lanes import LANES, Lanes, any_of, fill, gather, load, store, sum_lanes, where
 from .matmul import add_product
-from .mixture_loops import add_gradients, gaussianize, solve
+from .mixture import add_gradients, gaussianize, solve
 from .simd import ROUNDER, clamp, count_blocks, inline, parallel, scratch, serial
-from .tabulation import PIECES_PER_UNIT, REACH, TERMS
 
 BLOCK_ROWS = 128
 

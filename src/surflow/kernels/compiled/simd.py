@@ -9,19 +9,23 @@ The elementary functions work on `Lanes`, the float32 vectors of `kernels.lanes`
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import event
 from numba.extending import register_jitable
 
 from surflow.common.errors import SurflowWarning
+from surflow.kernels.constants import (
+    LOG2_E,
+    LOG_2,
+)
 
 from .lanes import FLOATS, INTEGERS, LANES, Lanes, binary, maximum, minimum, unary, where
-
-LOG2_E = 1.4426950408889634
-LOG_2 = 0.6931471805599453
 
 # Division by zero gives infinity or NaN. The compiler may fuse a product with a sum, and may
 # ignore the sign of a zero.
@@ -54,6 +58,33 @@ def _compile(function: Kernel, parallel: bool) -> Kernel:
         )
         warnings.warn(message, SurflowWarning, stacklevel=1)
         return numba.njit(parallel=parallel, nogil=True, **_OPTIONS)(function)
+
+
+_ERROR: ContextVar[type[Exception] | None] = ContextVar("in place of compiling", default=None)
+
+
+class _BeforeCompiling(event.Listener):
+    """Numba calls this when it has found a function neither in memory nor in its cache."""
+
+    def on_start(self, _: event.Event) -> None:
+        error = _ERROR.get()
+        if error:
+            raise error
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _BeforeCompiling())
+
+
+@contextmanager
+def raising_in_place_of_compiling(error: type[Exception]) -> Iterator[None]:
+    token = _ERROR.set(error)
+    try:
+        yield
+    finally:
+        _ERROR.reset(token)
 
 
 @inline

@@ -291,7 +291,7 @@ def gather(typing: Context, array: types.Array, index: types.Type) -> tuple[Sign
     The array is contiguous, with one axis. Loading each lane's four values at once and transposing
     them is several times as fast as the processor's own gather instruction.
     """
-    return types.UniTuple(_LANES, 4)(array, _LANES), _lower_gather
+    return numba.types.UniTuple(_LANES, 4)(array, _LANES), _lower_gather
 
 
 def _lower_gather(

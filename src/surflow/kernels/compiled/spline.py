@@ -24,14 +24,16 @@ Shapes, without the first axis (columns) in the functions of a block:
 import numba
 import numpy as np
 
+from surflow.kernels.constants import (
+    ALONG_X,
+    ALONG_Z,
+    EVEN_SHARE,
+    MAX_LOG_SLOPE,
+)
+
 from .lanes import LANES, Lanes, fill, load, maximum, sqrt, store, where
 from .simd import clamp, count_blocks, exp, inline, log, parallel, scratch, serial
 
-# These two are part of the model file's format: other values would change saved models' scores.
-EVEN_SHARE = 0.01  # of the range is divided evenly among the bins, so that none can vanish
-MAX_LOG_SLOPE = 7.0  # a knot's log slope is raw / (1 + |raw| / MAX_LOG_SLOPE)
-
-ALONG_X, ALONG_Z = range(2)  # the axes of widths and of heights
 BLOCK_ROWS = 512
 
 

@@ -13,16 +13,20 @@ Shapes, without the first axis (columns) in the functions of a block:
     mixture: (columns, 3, components, rows or 1): logits, locations and log scales.
     saved: (columns, 2, rows): each value's smaller tail mass and its density F′.
     components: (3, components) weights, locations and rates, as vectors in scratch memory or, in
-        `stack_loops`, as numbers.
+        `stack`, as numbers.
 """
 
 import numba
 import numpy as np
 
-from .lanes import LANES, Lanes, any_of, fill, load, maximum, minimum, sqrt, store, sum_lanes, where
-from .simd import (
+from surflow.kernels.constants import (
     LOG2_E,
     LOG_2,
+    LOG_SCALE_LIMIT,
+)
+
+from .lanes import LANES, Lanes, any_of, fill, load, maximum, minimum, sqrt, store, sum_lanes, where
+from .simd import (
     clamp,
     count_blocks,
     exp,
@@ -33,10 +37,6 @@ from .simd import (
     scratch,
     serial,
 )
-
-# Log scales are clamped to ± this. It is part of the model file's format: another limit would
-# change the scores of saved models.
-LOG_SCALE_LIMIT = 15.0
 
 BLOCK_ROWS = 2048
 TABLE_SIZE = 64  # values of z, 1/8 apart, at which a shared mixture's inverse is tabulated

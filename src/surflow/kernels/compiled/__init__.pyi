@@ -1,0 +1,11 @@
+from . import cells as cells
+from . import inference as inference
+from . import mixture as mixture
+from . import mixture_fit as mixture_fit
+from . import networks as networks
+from . import reflections as reflections
+from . import simd as simd
+from . import spline as spline
+from . import stack as stack
+from . import sweep as sweep
+from . import tails as tails
