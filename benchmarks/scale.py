@@ -5,20 +5,19 @@ It reads no data.
 
 import json
 import os
-import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.parquet
-from common import row, run
+from common import race, row, run, timed
 
 import surflow
 
@@ -96,41 +95,42 @@ def classes(_):
     job("5,000 classes", 50_000, 4, classes=5000)
 
 
-def processes(_):
-    write("t.parquet", 30_000, 6)
-    write("test.parquet", 10_000, 6, seed=0)
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        "2",
-        "--master-addr",
-        "127.0.0.1",
-    ]
-    for name, program, threads in [
-        ("one process, one thread", SURFLOW, "1"),
-        ("one process, two threads", SURFLOW, "2"),
-        ("two processes, one thread each", [*torchrun, "-m", "surflow"], "1"),
-    ]:
-        seconds, memory, _ = measure("fit t.parquet -o m", program, OMP_NUM_THREADS=threads)
-        steps = surflow.load("m").learning_curves[0].steps[-1]
-        row(name, f"{seconds:.0f} s", f"{steps:,} steps", f"{memory:,.0f} MB", held_out_score())
-
-
 def start(_):
-    """On a copy of the package that cannot keep kernels beside its source, as if read-only."""
-    copy = shutil.copytree(
-        surflow.__path__[0], "surflow", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    Path(copy, "kernels/__pycache__").touch()
-    table(100, 3, 0).to_csv("t.csv", index=False)
-    caches = {"XDG_CACHE_HOME": str(Path("cache").resolve()), "PYTHONDONTWRITEBYTECODE": ""}
-    for command in ["--help", "inspect t.csv", "fit t.csv -o m", "score m t.csv"]:
-        first, *later = (measure(command, **caches)[0] for _ in range(4))
-        row(command, f"{first:.2f} s", f"{statistics.median(later):.2f} s")
+    """Each command beside the imports that it cannot do without, and fits on an empty cache."""
+    weather = surflow.example_weather()
+    weather[:1000].to_csv("t.csv", index=False)
+    weather[1000:1100].to_csv("small.csv", index=False)
+    python = [sys.executable, "-c"]
+
+    def fit_twice(arguments, cache):
+        for which in ("first", "second"):
+            seconds, _, _ = measure(f"fit {arguments}", NUMBA_CACHE_DIR=str(Path(cache).resolve()))
+            row(f"{which} fit {arguments}", f"{seconds:.1f} s")
+
+    fit_twice("t.csv -o m", "empty")
+    weather.to_csv("all.csv", index=False)
+    fit_twice("all.csv -o limited --time-limit 10", "empty")
+    fit_twice("all.csv -o unlimited", "empty")
+
+    commands = {
+        "import pandas": partial(measure, "", [*python, "import pandas"]),
+        "inspect": partial(measure, "inspect small.csv"),
+        "import pandas, torch": partial(measure, "", [*python, "import pandas, torch"]),
+        "score": partial(measure, "score m small.csv"),
+    }
+    for name, seconds in race(commands, rounds=7).items():
+        row(name, f"{seconds:.2f} s")
+
+
+def limits(_):
+    """How long fits with a time limit take."""
+    for count in (100, 500):
+        frame = table(10_000, count, 0)
+        for limit in (10, 60):
+            _, seconds = timed(surflow.fit, frame, time_limit=limit)
+            row(f"{count} columns", f"limit {limit} s", f"{seconds:.1f} s")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        run(__doc__, {part.__name__: part for part in (start, rows, columns, classes, processes)})
+        run(__doc__, {part.__name__: part for part in (start, limits, rows, columns, classes)})

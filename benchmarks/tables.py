@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 import zuko
-from common import in_new_process, peak_megabytes, race, row, run, timed, train_peer
+from common import in_new_process, in_release, peak_megabytes, race, row, run, timed, train_peer
 
 import surflow as sf
 
@@ -28,7 +28,7 @@ def bits(nats):
 
 def warm_up():
     """Compile the kernels, which happens once for each installation."""
-    sf.fit(np.random.default_rng(0).normal(size=50))
+    sf.fit(np.random.default_rng(0).normal(size=(10_000, 2)))
 
 
 def nsf(features):
@@ -166,5 +166,27 @@ def speed(folder):
         row(name, *steps, f"{round(rate['ours'], -3):,.0f}", f"{round(rate['zuko'], -3):,.0f}")
 
 
+def rows_a_second(columns, train):
+    """It uses only the public interface, so any release can run it."""
+    model = sf.fit(train, columns=columns, time_limit=15)
+    many = train.sample(100_000, replace=True, random_state=0)
+    tasks = {
+        "score": lambda: model.log_prob(many),
+        "gaussianize": lambda: model.gaussianize(many),
+        "sample": lambda: model.sample(len(many)),
+    }
+    return [len(many) / seconds for seconds in race(tasks, rounds=3).values()]
+
+
+def throughput(folder):
+    """Beside the release whose `src` folder SURFLOW_RELEASE names."""
+    row("table", "scored (1000/s)", "gaussianized", "sampled", "the release's three")
+    for name, columns, train, _ in tables(folder):
+        now = [f"{rate / 1000:.0f}" for rate in in_new_process(rows_a_second, columns, train)]
+        before = [f"{rate / 1000:.0f}" for rate in in_release(rows_a_second, columns, train) or ()]
+        row(name, *now, " / ".join(before))
+
+
 if __name__ == "__main__":
-    run(__doc__, {"scores": scores, "defaults": defaults, "few-rows": few_rows, "speed": speed})
+    parts = {"scores": scores, "defaults": defaults, "few-rows": few_rows, "speed": speed}
+    run(__doc__, parts | {"throughput": throughput})

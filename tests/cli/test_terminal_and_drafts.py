@@ -65,8 +65,8 @@ def test_a_count_past_the_limit_is_refused_before_any_file_is_opened(surflow, co
     assert "1,000,000,000; the limit is" in message and message.count("\n") == 1
 
 
-def test_a_lack_of_memory_is_one_message(surflow, monkeypatch, tmp_path):
-    (tmp_path / "m").touch()
+def test_a_lack_of_memory_is_one_message(surflow, model, monkeypatch):
+    model.save("m")
     monkeypatch.setattr(inputs, "open_model", lambda *_: torch.empty(2**58))
     assert "not enough memory" in surflow("sample m -n 5 -o o.csv", status=2).err
 
@@ -75,7 +75,7 @@ def test_a_lack_of_memory_is_one_message(surflow, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("before", "status"), [(signal.SIG_DFL, 129), (signal.SIG_IGN, 2)], ids=["plain", "nohup"]
 )
-def test_a_hangup_leaves_no_draft(surflow, monkeypatch, tmp_path, before, status):
+def test_a_hangup_leaves_no_draft(surflow, model, monkeypatch, tmp_path, before, status):
     def hang_up(*_):
         with replacing("out.csv"):
             assert signal.getsignal(signal.SIGHUP) is not signal.SIG_DFL
@@ -83,7 +83,7 @@ def test_a_hangup_leaves_no_draft(surflow, monkeypatch, tmp_path, before, status
             raise sf.SurflowError("It went on.")
 
     monkeypatch.setattr(inputs, "open_model", hang_up)
-    (tmp_path / "m").touch()
+    model.save("m")
     original = signal.signal(signal.SIGHUP, before)
     try:
         surflow("sample m -n 5 -o out.csv", status=status)

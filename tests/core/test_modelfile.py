@@ -20,6 +20,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
 
 
 def test_a_model_scores_the_same_in_a_new_process(model, fresh_records, tmp_path):
+    fresh_records = pd.concat([fresh_records] * 2)  # enough for that process to use the kernels too
     model.save(tmp_path / "m.surflow")
     fresh_records.to_pickle(tmp_path / "rows.pkl")
     program = (

@@ -124,15 +124,19 @@ def test_a_ledger_from_pieces_is_the_ledger_of_the_whole(ocean, pointwise, monke
         assert getattr(pieces, name) == pytest.approx(getattr(whole, name))
 
 
-def test_dask_input_is_scored_lazily_locally_and_on_a_cluster(ocean, pointwise):
+def test_dask_input_is_scored_lazily_locally_and_on_a_cluster(ocean, pointwise, model, records):
     lazy, wanted = pointwise.log_prob(ocean.chunk(time=4)), pointwise.log_prob(ocean)
     assert lazy.chunks[0] == (4, 4, 4)
     xr.testing.assert_allclose(lazy.compute(), wanted, atol=1e-5)
     with (
         LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as cluster,
-        Client(cluster),
+        Client(cluster) as client,
     ):
         xr.testing.assert_allclose(lazy.compute(), wanted, atol=1e-5)
+        rows = records[:100]
+        chances = client.submit(lambda: model.predict(rows, "rain").above(1)).result()
+        np.testing.assert_allclose(chances, model.predict(rows, "rain").above(1), atol=1e-5)
+        assert client.submit(model.impute, rows).result().notna().all(axis=None)
 
 
 def test_profiles_patches_and_given_coordinates(rng):

@@ -17,6 +17,7 @@ from surflow.common.errors import SurflowError, SurflowWarning
 from surflow.common.types import Table
 from surflow.conditionals.column.coding import ColumnCoding
 from surflow.conditionals.column.outcomes import IMPOSSIBLE, NUMERIC
+from surflow.kernels.dispatch import references_only
 from surflow.schema.columns import ColumnInfo, Name
 from surflow.schema.containers import (
     as_frame,
@@ -226,6 +227,7 @@ def _mark_unusual(coding: ColumnCoding, x: torch.Tensor) -> torch.Tensor:
     return torch.stack([codes == IMPOSSIBLE, is_far])
 
 
+@references_only()  # two values repay no kernel
 def _central_range(coding: ColumnCoding, tail: float) -> tuple[float, float]:
     """The range of a column's atoms, and of its ordinary numbers but for a tail on each side."""
     values = list(coding.column.atoms)
