@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 import pyarrow
 import pytest
+from scipy import stats
 
 import surflow as sf
+from surflow import api
 from surflow.cli import inputs
 from surflow.io import tables as files
+from surflow.model.options import Options
 from surflow.tables import fit as tables
 from surflow.tables import sizes
 from surflow.tables.methods.problem import Problem
@@ -107,3 +110,17 @@ def test_a_wide_table_finds_its_far_apart_pairs(rng):
     )
     drawn = model.sample(1, given=x[1000:], seed=0)
     assert (drawn[:, -1] - drawn[:, 3]).std() == pytest.approx(0.1, abs=0.04)
+
+
+def test_a_wide_table_out_of_time_leaves_out_what_it_can(rng):
+    x = rng.normal(size=(600, 40)).cumsum(1) / np.arange(1, 41) ** 0.5  # each is standard normal
+    with (
+        pytest.warns(sf.SurflowWarning, match="passed before training"),
+        pytest.warns(sf.SurflowWarning, match="too short to prepare predict"),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(api, "Options", Options)  # this folder's fits skip those networks anyway
+        model = sf.fit(x[:400], time_limit=1e-3)
+    independent = stats.norm.logpdf(x[400:]).sum(1).mean()
+    assert model.log_prob(x[400:]).mean() == pytest.approx(independent, abs=1.5)
+    assert model.sample(1000, seed=0).std() == pytest.approx(1, abs=0.1)

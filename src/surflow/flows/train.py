@@ -16,7 +16,7 @@ from surflow.common.types import Array, Table
 from surflow.core.devices import as_tensor
 from surflow.core.ledger import Ledger
 from surflow.core.randomness import default_generator, numpy_generator, random_permutation, seeded
-from surflow.training import Rows, Settings, Task, now, optimize, running
+from surflow.training import Rows, Settings, Task, now, optimize, running, within
 from surflow.training.holdout import hold_out
 
 from .accounting import flow_ledger
@@ -158,7 +158,11 @@ def in_time_to_score(
         return now() - start
 
     timed_rows = min(len(x), max(2, TIMED_VALUES // (k * flow.space.size)))
-    seconds_for(1)  # the first call is not counted, since it may compile kernels
+    if now() > deadline:
+        return deadline
+    first = seconds_for(1)  # which is not counted, since it may compile kernels
+    if first > (deadline - now()) / 4:  # more timing would take the time that it is to save
+        return within(deadline, 0.5)
     overhead = seconds_for(1)
     timed = seconds_for(timed_rows)
     without_overhead = max(timed - overhead, timed / 10)

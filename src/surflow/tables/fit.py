@@ -21,7 +21,7 @@ from .cells import Cells
 from .describe import describe_table
 from .detection import fit_detector
 from .methods.choice import recipe
-from .methods.masked import leaving_time, train_masked
+from .methods.masked import has_time_for_masked, leaving_time, train_masked
 from .methods.problem import Problem
 from .methods.validation import validation_ledger
 from .model import FrameModel
@@ -54,6 +54,7 @@ def _fit_split(
 ) -> FrameModel:
     problem = build_problem(split, options)
     with_masked = options.any_cell and (is_exact or problem.only_labels)
+    with_masked = with_masked and has_time_for_masked(problem)
     flow = train_flow(leaving_time(problem) if with_masked else problem)
     masked = None
     detector = None

@@ -1,6 +1,7 @@
 """The exact table model: how it is built, and how it scores, samples and gets ready to train."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -19,7 +20,7 @@ from surflow.core.interfaces import Account, Density
 from surflow.core.modules import ModuleList
 from surflow.schema.columns import ColumnInfo
 from surflow.spaces import Record, Space
-from surflow.training import Rows, Task
+from surflow.training import Rows, Task, now
 
 from . import sequential
 from .constants import DEFAULT_CONSTANTS, TableConstants
@@ -393,6 +394,7 @@ class AutoregressiveTable(Density):
         folds: Tensor | None = None,
         train_stack: Callable[[Task], None] | None = None,
         fits: CodingFits | None = None,
+        deadline: float = math.inf,
     ) -> list[Task]:
         """Fit all but the networks, and return a training task for each group of those.
 
@@ -406,6 +408,7 @@ class AutoregressiveTable(Density):
                 fold, and each task is a `FoldTask`, which fits its own marginal weights.
             train_stack: trains a stack's networks. A stack needs it, and folds.
             fits: the codings of earlier models of the same rows, to reuse.
+            deadline: a column that falls behind the pace for it gets no linear prediction.
         """
         fits = fits or CodingFits(weights, training)
         self.pooled = folds is not None and len(folds) > training
@@ -421,9 +424,12 @@ class AutoregressiveTable(Density):
             rows = Rows.of(values, None, weights)
             self.stack.fit(features, coding, rows, folds, training, train_stack)
         targets = {}
-        for j in self.order:
+        start = now()
+        for done, j in enumerate(self.order):
+            due = start + (deadline - start) * (0.1 + 0.9 * done / len(self.order))
+            hurried = due < math.inf and now() > due
             values = x[:, j].contiguous()
-            targets[j] = self.encoders[j].fit(values, features, fits, self.pooled)
+            targets[j] = self.encoders[j].fit(values, features, fits, self.pooled, hurried)
         if self.width > self.constants.max_inputs:
             self._choose_inputs(sketch(features[:, :training], SKETCH_ROWS))
         inputs = self._as_inputs(features)

@@ -192,11 +192,19 @@ class Encoder(Float64Module):
         values = [first, first + 1] if self.coding.outcomes.numeric else []
         return [*self.angle_features, *values, *self.indicator_features]
 
-    def fit(self, x: Tensor, features: Tensor, fits: CodingFits, pooled: bool = False) -> Target:
+    def fit(
+        self,
+        x: Tensor,
+        features: Tensor,
+        fits: CodingFits,
+        pooled: bool = False,
+        hurried: bool = False,
+    ) -> Target:
         """Fit to the training rows, with the others held out, and then `encode` them all.
 
         The training rows are encoded under their leave-one-out marginals, so that they look to the
         networks as new rows will. With `pooled`, the regression may use the held-out rows too.
+        With `hurried` it has only an intercept.
         """
         coding = self.coding
         codes = coding.outcomes.classify(x)
@@ -213,9 +221,12 @@ class Encoder(Float64Module):
         prediction = None
         if not coding.axis.circular:
             cells_per_unit = coding.axis.scale if coding.column.step else None
-            prediction = self.regression.fit(
-                centres, features, weights, rows, held, cells_per_unit, pooled
-            )
+            if hurried:
+                self.regression.fit_intercepts(centres, weights, rows, cells_per_unit)
+            else:
+                prediction = self.regression.fit(
+                    centres, features, weights, rows, held, cells_per_unit, pooled
+                )
         return self.encode(x, features, leave_one_out, prediction)
 
     def encode(

@@ -90,6 +90,15 @@ class Regression(Float64Module):
         self._set_scales(fitted.spread / gain, targets[:, training], cells_per_unit)
         return None
 
+    def fit_intercepts(
+        self, targets: Tensor, weights: Tensor, training: Tensor, cells_per_unit: Tensor | None
+    ) -> None:
+        """Predict each view's mean, which takes no time. The arguments are those of `fit`."""
+        fitted = [moments(target, weights[training]) for target in targets[:, training]]
+        means, deviations = map(torch.stack, zip(*fitted, strict=True))
+        self.intercepts = means[:, None]
+        self._set_scales(deviations.clamp(min=MIN_SPREAD), targets[:, training], cells_per_unit)
+
     def forget_held_out(self) -> None:
         """Become the regression that the training rows alone give, which this one is already."""
 

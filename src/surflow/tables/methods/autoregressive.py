@@ -235,6 +235,7 @@ def _train(
         folds,
         partial(_train_stack, problem),
         fits,
+        problem.within(0.7).deadline if problem.space.size > MANY_COLUMNS else math.inf,
     )
 
     def encode(drawn: Rows) -> list[Rows]:

@@ -4,10 +4,12 @@ They train after the joint, and take about a quarter as long.
 """
 
 import math
+import warnings
 from dataclasses import replace
 
 import torch
 
+from surflow.common.errors import SurflowWarning
 from surflow.conditionals.autoregressive.density import AutoregressiveTable
 from surflow.conditionals.masked.constants import MaskedConstants
 from surflow.conditionals.masked.fitting import Examples
@@ -22,6 +24,20 @@ NAME = "the networks for any known cells"
 MOST_STEPS = 2000  # without a time limit
 COMPARED_COLUMNS = 16  # in a wider table, only the last column's two answers are compared
 COMPARED_ROWS = (10, 2000)
+SECONDS_A_COLUMN = 0.06  # to fit the Gaussians and calibrate the anomalies, before any training
+
+
+def has_time_for_masked(problem: Problem) -> bool:
+    """Whether the limit allows these networks. A wide table may need all its time for the joint."""
+    needed = SECONDS_A_COLUMN * problem.space.size
+    if problem.space.size <= MANY_COLUMNS or needed < (problem.deadline - now()) / 3:
+        return True
+    message = (
+        "The time limit is too short to prepare predict, impute and anomalies for so many "
+        f"columns, so they will be slow and rough. Allow {math.ceil(needed / 2) * 10} seconds."
+    )
+    warnings.warn(message, SurflowWarning, stacklevel=5)
+    return False
 
 
 def leaving_time(problem: Problem) -> Problem:
@@ -32,6 +48,8 @@ def leaving_time(problem: Problem) -> Problem:
     left = min(0.2 * seconds, max(0.08 * seconds, 6))
     if problem.space.size == 1:  # they serve only rows with unknown inputs
         left /= 2
+    if problem.space.size > MANY_COLUMNS:
+        left = max(left, SECONDS_A_COLUMN * problem.space.size)
     return replace(problem, deadline=problem.deadline - max(left, 0))
 
 
