@@ -75,14 +75,15 @@ def on_cluster(function, rows, model, like):
         ) as cluster,
         Client(cluster) as client,
     ):
+        shared = client.scatter(model, broadcast=True)
         parts = dd.from_pandas(rows, npartitions=8)
-        return parts.map_partitions(function, client.scatter(model), meta=like).compute()
+        return parts.map_partitions(function, shared, meta=like).compute()
 
 
 def dask(folder):
     train, _ = grid_points(folder)
     model = sf.fit(train, given=PLACE, time_limit=60)
-    truth = train.sample(frac=1, random_state=0).reset_index(drop=True)
+    truth = train.sample(2_000_000, replace=True, random_state=0, ignore_index=True)
     hidden = np.random.default_rng(0).random((len(truth), 3)) < 0.2
     holed = truth.copy()
     holed[["z", "u", "v"]] = holed[["z", "u", "v"]].mask(hidden)

@@ -12,6 +12,7 @@ from surflow.common.errors import SurflowError
 from surflow.data import example_weather
 from surflow.inspection import inspect
 from surflow.io.output.writers import writing
+from surflow.kernels.dispatch import references_only
 from surflow.model.base import Model
 from surflow.report.exhibits import format_p_value
 
@@ -42,7 +43,8 @@ def run(folder: Path) -> None:
         "compiled."
     )
     # A first fit compiles the kernels, which could take all the time.
-    fit(weather[["temp"]].head(20), progress=False)
+    with references_only(False):
+        fit(weather[["temp", "dewp"]].head(20), progress=False)
     model = fit(weather[~is_held_out], columns=COLUMNS, time_limit=SECONDS)
 
     show("\n3. The ledger of the held-out rows.\n")
