@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 import xarray as xr
 from common import row, run, timed
+from dask import config
 from distributed import Client, LocalCluster
 from scale import SURFLOW, measure
 
@@ -27,6 +28,8 @@ WAYS = [
 ]
 PLACE = ["month", "level", "latitude", "longitude"]
 IMAGE_SECONDS = 40
+# By default a worker hands freed memory back to the system at once, and must ask for it again.
+NO_TRIMMING = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 def grid_points(folder):
@@ -70,17 +73,18 @@ def fill(rows, model):
 def on_cluster(function, rows, model, like):
     """Start two workers, and have them work on parts of the rows."""
     with (
+        config.set(NO_TRIMMING),
         LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-        ) as cluster,
-        Client(cluster) as client,
+        ) as workers,
+        Client(workers) as client,
     ):
         shared = client.scatter(model, broadcast=True)
         parts = dd.from_pandas(rows, npartitions=8)
         return parts.map_partitions(function, shared, meta=like).compute()
 
 
-def dask(folder):
+def cluster(folder):
     train, _ = grid_points(folder)
     model = sf.fit(train, given=PLACE, time_limit=60)
     truth = train.sample(2_000_000, replace=True, random_state=0, ignore_index=True)
@@ -106,4 +110,4 @@ def dask(folder):
 
 
 if __name__ == "__main__":
-    run(__doc__, {"torchrun": torchrun, "dask": dask})
+    run(__doc__, {"torchrun": torchrun, "dask": cluster})
