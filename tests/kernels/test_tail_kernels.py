@@ -38,6 +38,7 @@ def test_both_tails_keep_their_digits():
     points[:, :3] = torch.tensor([-math.inf, math.inf, math.nan])
     mixture = weights, normal(2, 4, ROWS), normal(2, 4, ROWS).exp()
     assert_agree(tails.mixture_tails, *mixture, points, atol=1e-300)
+    assert_agree(tails.mixture_tails, *(field[..., :1] for field in mixture), points, atol=1e-300)
 
 
 def test_the_mean_between_two_levels_with_ties():

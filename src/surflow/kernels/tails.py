@@ -51,8 +51,12 @@ def mixture_tails(weights: Tensor, locations: Tensor, scales: Tensor, points: Te
     """(2, rows): each mixture's mass below and above its point, which is (views, rows)."""
     if can_fuse_float64(weights, locations, scales, points):
         with suppress(NoTimeToCompile):
-            tails = points.new_zeros(2, points.shape[1])
-            launch_in_time(compiled.tails.add_tails, weights, locations, scales, points, tails)
+            # A kernel checks no index, so the shapes are made equal here.
+            *mixture, spread_points = torch.broadcast_tensors(
+                weights, locations, scales, points[:, None]
+            )
+            tails = points.new_zeros(2, spread_points.shape[2])
+            launch_in_time(compiled.tails.add_tails, *mixture, spread_points[:, 0], tails)
             return tails
     t = (points[:, None] - locations) / scales
     return torch.stack([(weights * torch.sigmoid(sign * t)).sum((0, 1)) for sign in (1, -1)])
@@ -63,7 +67,9 @@ def mean_between(values: Tensor, weights: Tensor, low: float, high: float) -> Te
     if can_fuse_float64(values, weights):
         with suppress(NoTimeToCompile):
             means = values.new_empty(values.shape[1])
-            launch_in_time(compiled.tails.fill_means, values, weights, low, high, means)
+            launch_in_time(
+                compiled.tails.fill_means, values, weights.expand_as(values), low, high, means
+            )
             return means
     values, order = values.sort(0)
     ordered = weights.gather(0, order)

@@ -229,7 +229,7 @@ class Conditional:
     def mixed_tail(self, coordinate: Tensor, sign: Tensor | float, height: Tensor) -> Tensor:
         """`numeric_tail` without the envelope, given also the marginal's height there."""
         is_lower = torch.as_tensor(sign, device=height.device) > 0
-        points = torch.stack([coordinate, height]).expand(-1, self.mixture.weights.shape[-1])
+        points = torch.stack([coordinate, height])
         below, above = self.mixture.tails(points)
         if not self.coding.axis.circular:
             marginal_tail = torch.sigmoid(sign * self.coding.logit_cdf(height))
