@@ -44,8 +44,9 @@ def fit_table(data: Table | FilePath, options: Options) -> FrameModel:
     description = describe_table(source, options)
     split = split_table(description, rng)
     modelled = sum(column.modelled for column in description.schema)
-    # A flow's references are too slow to train.
-    with job_of(len(source.frame) * modelled) if is_exact else nullcontext():
+    # Training the other flows by their references can lose more time than compiling takes.
+    has_choice = is_exact or options.method == "rbig"
+    with job_of(len(source.frame) * modelled) if has_choice else nullcontext():
         return _fit_split(split, train_flow, options, is_exact)
 
 
