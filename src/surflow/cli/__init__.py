@@ -98,7 +98,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 def _collecting_seldom() -> Iterator[None]:
     """Keep Python from searching PyTorch's many objects for garbage, as it starts and as it ends.
 
-    Those searches are a fifth of a short command's time.
+    Those searches are a large part of a short command's time.
     """
     before = gc.get_threshold()
     gc.set_threshold(100_000)

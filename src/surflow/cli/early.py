@@ -36,7 +36,7 @@ def check_table(model: Path, data: Path, reading: Reading, complete: bool = True
         return
     columns = _table_columns(model)
     if columns:
-        frame = open_table(data, reading, [columns]).whole()
+        frame = table_for_schemas(data, reading, [columns]).whole()
         if complete:
             modelled = tuple(column for column in columns if column.modelled)
             to_matrix(FrameReader(Schema(columns), modelled, ()).frame(frame), modelled)
@@ -55,7 +55,7 @@ def _table_columns(model: Path) -> Sequence[ColumnInfo]:
         return ()
 
 
-def open_table(
+def table_for_schemas(
     path: Path,
     reading: Reading,
     schemas: Sequence[Sequence[ColumnInfo]],

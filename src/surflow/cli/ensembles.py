@@ -72,11 +72,9 @@ def simulate(
 
 
 def _open_series_model(path: Path, device: str) -> "SeriesModel":
-    from surflow.series.model import SeriesModel
-
-    from .inputs import open_model
+    from .inputs import is_series_model, open_model
 
     model = open_model(path, device)
-    if not isinstance(model, SeriesModel):
+    if not is_series_model(model):
         raise SurflowError(f"The model in {path} knows no time. Fit it with --time NAME.")
     return model

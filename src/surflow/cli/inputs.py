@@ -19,7 +19,7 @@ from surflow.io.options import Reading
 from surflow.io.tables import TableFile
 from surflow.model.base import Model
 
-from .early import open_table
+from .early import table_for_schemas
 from .paths import read_field, warn_of_unused_options
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Input:
         # A row of a time series depends on the others, wherever they are in the file.
         is_series = any(is_series_model(model) for model in self.models)
         schemas = [list(model.schema.values()) for model in self.models]
-        return open_table(self.path, self.reading, schemas, in_one_piece=is_series)
+        return table_for_schemas(self.path, self.reading, schemas, in_one_piece=is_series)
 
     def _open(self) -> tuple[TableFile | np.ndarray | Field, dict[str, np.ndarray | None]]:
         """The data, still unread if its format allows, and the keywords for a `Batch`."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import MAX_LOG_SCALE, MIN_LOG_SCALE
 from .compiled.quantiles import (
     COORDINATE,
     HEIGHT,
@@ -23,6 +22,7 @@ from .compiled.quantiles import (
 )
 from .compiled.quantiles import sigmoid as logistic
 from .compiled.simd import one_thread, serial
+from .constants import MAX_LOG_SCALE, MIN_LOG_SCALE
 
 OUTCOMES, NUMBERS = range(2)  # a column's two factors
 STEP, ORIGIN, PERIOD, LEAST, MOST = range(5)  # along `Columns.lattices`

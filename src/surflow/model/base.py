@@ -1,7 +1,6 @@
 """`Model`: the methods that every fitted model offers, whatever its kind of data."""
 
 import inspect
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -438,10 +437,6 @@ class Model(nn.Module, Generic[DataT]):
         That depends on the data, since a draw stands in for some values that training never showed.
         """
         raise NotImplementedError
-
-    def _job(self, rows: int) -> AbstractContextManager[None]:
-        """A context for work on so many rows, which may choose not to compile kernels for it."""
-        return nullcontext()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         """Put an array on the model's device."""

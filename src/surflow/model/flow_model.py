@@ -1,6 +1,7 @@
 """Scoring and sampling for the models that wrap one `Flow`: those of tables and of arrays."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -56,6 +57,10 @@ class FlowModel(Model[Table]):
             return sample(len(chunk) if context is None else (), context)
 
         return self._in_chunks(draw, placeholder, context)
+
+    def _job(self, rows: int) -> AbstractContextManager[None]:
+        """A context for work on so many rows, which may choose not to compile kernels for it."""
+        return nullcontext()
 
     @torch.no_grad()
     def _in_chunks(

@@ -27,7 +27,7 @@ from surflow.conditionals.column.coding import ON_AXIS, ON_MARGINAL, ColumnCodin
 from surflow.conditionals.column.mixture import FAR, scale_cells
 from surflow.conditionals.column.outcomes import NUMERIC
 from surflow.core.modules import Float64Module
-from surflow.core.stats import shares
+from surflow.core.stats import shares, take_last
 from surflow.kernels.constants import LABEL_UNIT
 from surflow.schema.columns import ColumnInfo
 
@@ -256,9 +256,7 @@ class Encoder(Float64Module):
         values, value_of_row = _distinct(x) if discrete and leave_one_out is None else (x, None)
 
         def for_each_row(tensor: Tensor) -> Tensor:
-            if value_of_row is None:
-                return tensor
-            return tensor.gather(-1, value_of_row.expand(*tensor.shape[:-1], -1))
+            return tensor if value_of_row is None else take_last(tensor, value_of_row)
 
         codes = coding.outcomes.classify(values)
         views = coding.views(values, codes, leave_one_out)

@@ -125,3 +125,11 @@ def add_product_float64(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """The same in float64, of which a register holds half as many."""
     for j in range(0, c.shape[1], WIDE // 2):
         _add_float64_strip(c, a, b, j)
+
+
+@serial
+def transpose(result: np.ndarray, matrix: np.ndarray) -> None:
+    """result = matrixᵀ."""
+    for i in range(result.shape[0]):
+        for j in range(result.shape[1]):
+            result[i, j] = matrix[j, i]

@@ -11,7 +11,7 @@ from surflow.kernels.constants import LOG2_E
 
 from .embeddings import add_embedding_gradient, add_embeddings
 from .lanes import LANES, load, store
-from .matmul import add_product
+from .matmul import add_product, transpose
 from .simd import count_blocks, half_power, parallel, serial
 
 Sizes = tuple[int, int, int, int]  # inputs, hidden units, hidden layers, outputs
@@ -50,13 +50,6 @@ def _select_inputs(features: np.ndarray, visible: int, chosen: np.ndarray) -> np
     return x[:, :visible]  # the slice gives both results one Numba type
 
 
-@serial
-def _transpose(result: np.ndarray, matrix: np.ndarray) -> None:
-    for i in range(result.shape[0]):
-        for j in range(result.shape[1]):
-            result[i, j] = matrix[j, i]
-
-
 @parallel
 def evaluate(
     weights: np.ndarray,
@@ -85,7 +78,7 @@ def evaluate(
         add_embeddings(first, of_embeddings, x, numbers, labels[network], starts)
         _run_hidden_layers(weights[network], len(x), sizes, state)
         _affine(result, state[_VALUES, -1, : len(x)], _layer(weights[network], sizes, depth))
-        _transpose(outputs[network, :, start : start + BLOCK_ROWS], result)
+        transpose(outputs[network, :, start : start + BLOCK_ROWS], result)
 
 
 @serial
@@ -175,12 +168,12 @@ def _backpropagate(
     rows = len(x)
     grad_affine = np.empty((rows, outputs), np.float32)  # by the present layer's h W + b
     grad_h = np.zeros((rows, hidden), np.float32)  # it adds up along the residual connections
-    _transpose(grad_affine, grad_outputs)
+    transpose(grad_affine, grad_outputs)
     for index in range(depth, 0, -1):
         layer_input = state[_VALUES, index - 1, :rows]
         _add_layer_gradient(_layer(grad_weights, sizes, index), layer_input, grad_affine)
         transposed = np.empty((grad_affine.shape[1], hidden), np.float32)
-        _transpose(transposed, _layer(weights, sizes, index)[1:])
+        transpose(transposed, _layer(weights, sizes, index)[1:])
         add_product(grad_h, grad_affine, transposed)
 
         # Back through the activation of the layer before.

@@ -25,7 +25,7 @@ from surflow.kernels.constants import (
 )
 
 from .lanes import LANES, Lanes, any_of, fill, gather, load, store, sum_lanes, where
-from .matmul import add_product
+from .matmul import add_product, transpose
 from .mixture import add_gradients, gaussianize, solve
 from .simd import ROUNDER, clamp, count_blocks, inline, parallel, scratch, serial
 
@@ -226,9 +226,7 @@ def _differentiate_block(
             _differentiate_column(marginal, grads, sums, grad_mixtures[at])
         if stage:
             _restore_outputs(values, scaling[stage - 1], saved[stage - 1])
-            for row in range(BLOCK_ROWS):
-                for column in range(len(values)):
-                    transposed[row, column] = values[column, row]
+            transpose(transposed[:, : len(values)], values)
             add_product(grad_matrices[stage - 1], grad_xs, transposed)
             # Each stage adds to the context's gradient, and replaces the others.
             matrix = matrices[stage - 1].T
