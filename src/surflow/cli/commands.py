@@ -97,10 +97,6 @@ def compare(
     reading: Reading,
 ) -> None:
     """Print the paired difference of two models' scores, and what follows from it."""
-    from .early import check_table
-
-    check_table(first, data, reading)
-
     from surflow.metrics.comparison import compare as compare_models
 
     from .inputs import Input, open_model

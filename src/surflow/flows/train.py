@@ -160,10 +160,10 @@ def in_time_to_score(
     timed_rows = min(len(x), max(2, TIMED_VALUES // (k * flow.space.size)))
     if now() > deadline:
         return deadline
-    first = seconds_for(1)  # which is not counted, since it may compile kernels
-    if first > (deadline - now()) / 4:  # more timing would take the time that it is to save
-        return within(deadline, 0.5)
+    seconds_for(1)  # the first call is not counted, since it may compile kernels
     overhead = seconds_for(1)
+    if overhead > (deadline - now()) / 4:  # more timing would take the time that it is to save
+        return within(deadline, 0.5)
     timed = seconds_for(timed_rows)
     without_overhead = max(timed - overhead, timed / 10)
     all_rows = timed + without_overhead * (len(x) / timed_rows - 1)
