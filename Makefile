@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/surflow demo
 
 docs: .venv/installed-test
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/zensical build --strict --clean
 
 test: docs
 	$(BIN)/ruff check .

@@ -2,11 +2,9 @@ site_name: surflow
 site_description: Probability models for real data, with every nat of the score accounted for
 use_directory_urls: false  # so that the built manual opens from a folder
 theme:
-  name: material
   font: false
 markdown_extensions: [pymdownx.superfences, {toc: {permalink: true, toc_depth: 3}}]
 validation:
-  omitted_files: warn
   anchors: warn
 plugins:
   - search

@@ -59,7 +59,8 @@ def arguments(name, value):
         and issubclass(value, Exception | str | sf.Model | sf.Prediction | sf.Schema)
     ):
         for position, p in enumerate(inspect.signature(value).parameters.values()):
-            if p.name != "self" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            is_named = p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            if is_named and p.name != "self" and not p.name.startswith("_"):
                 default = "" if p.default is p.empty else f"={p.default!r}"
                 yield f"{name} {'*' if p.kind == p.KEYWORD_ONLY else position} {p.name}{default}"
 
@@ -83,6 +84,16 @@ def test_the_public_interface_is_the_pinned_one():
     pinned, found = set(PINNED.read_text().splitlines()), set(surface())
     assert not pinned - found, "released programs rely on these"
     assert not found - pinned, "run this file to pin these"
+
+
+def test_results_keep_their_documented_attributes(model):
+    prediction = model.predict({"site": "hill"}, "temp")
+    assert prediction.column.name == "temp" and len(prediction.index) == 1
+    assert "networks" in prediction.source
+    low = [day * 7 % 23 for day in range(200)]
+    table = {"tmin": low, "tmax": [value + day % 5 for day, value in enumerate(low)]}
+    (rule,) = sf.inspect(table).rules
+    assert (str(rule), rule.declared) == ("tmin <= tmax", False) and "200" in rule.evidence
 
 
 def test_the_manual_lists_every_public_name():

@@ -39,10 +39,9 @@ def test_score_agrees_with_the_library(run, model, fresh_records):
     np.testing.assert_allclose(pd.read_csv("s.csv")["log_likelihood"], scores)
     printed = run("score m.surflow data.csv").out
     for part in [
-        "independent",
+        "beats the baseline",
         "standard error",
         "nats",
-        "exact",
         f"{scores.mean():.3f}",
         *fresh_records,
     ]:
@@ -140,7 +139,10 @@ def test_the_demo_finds_the_impossible_wind(run, monkeypatch, few_pictures):
     monkeypatch.setattr(tour, "SECONDS", 4)
     printed = run("demo folder").out
     assert any("wind_speed" in line and "1048.36" in line for line in printed.splitlines())
-    assert "1048.36" in Path("folder/report.html").read_text("utf-8")
+    assert "chance of frost" in printed and "a straight line" in printed
+    assert "Is the model any good?" in Path("folder/report.html").read_text("utf-8")
+    assert Path("folder/answers.png").stat().st_size > 10_000
+    run(printed.splitlines()[-1].strip().removeprefix("surflow "))
     assert np.isfinite(
         sf.load("folder/weather.surflow").log_prob(pd.read_csv("folder/samples.csv"))
     ).all()

@@ -112,7 +112,7 @@ def test_every_constant_takes_effect():
         (lambda: TableConstants(padding=8), "padding must be a multiple"),
         (lambda: TableConstants(circular_components=3), "multiple of 2"),
         (lambda: TableConstants(column=None), "must be a ColumnConstants"),
-        (lambda: densities.Table(constants={}), "must be a TableConstants"),
+        (lambda: densities.Table(_constants={}), "must be a TableConstants"),
     ],
 )
 def test_constants_that_give_no_model_are_refused(make, message):

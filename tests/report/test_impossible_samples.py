@@ -67,6 +67,13 @@ def test_a_report_flags_a_model_that_lacks_the_datas_limits(rng, briefly, few_pi
     assert "It goes by <b>humidity</b>" in page
 
 
+def test_a_limit_that_training_passed_is_no_limit(rng, briefly, few_pictures):
+    year = pd.DataFrame({"balance": rng.normal(5, 5, 1200).round(1)})
+    mild = year[year["balance"] > 0]
+    assert sf.inspect(mild)["balance"].bounds[0] is not None
+    assert "balance is under" not in sf.fit(year).report(mild)
+
+
 def test_the_classifier_names_a_shifted_column_and_a_broken_pair(rng):
     real, samples = (pd.DataFrame(rng.normal(size=(1500, 5)), columns=[*"abcde"]) for _ in "12")
     assert tell_apart(real, samples.assign(d=samples["d"] + 1), seed=0)[1] == ["d"]

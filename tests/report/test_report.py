@@ -20,10 +20,12 @@ class Page(html.parser.HTMLParser):
     def __init__(self, source):
         super().__init__()
         self.tags, self.text, self.drawn, self.links = set(), "", "", []
+        self.ids = set()
         self.feed(source)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
+        self.ids.add(dict(attributes).get("id"))
         self.links += [value for name, value in attributes if name in ("src", "href")]
         if tag == "img":
             svg = ElementTree.fromstring(
@@ -42,11 +44,16 @@ def test_a_report_passes_fresh_rows_and_names_the_fault_in_spoiled_ones(
     page = Page(model.report(rows))
     assert "No check found a fault" in page.text
     assert f"{model.log_prob(rows).mean():.2f}".replace("-", "−") in page.text
+    opening = " ".join(page.text.partition("No check found")[0].split())
+    ledger = model.ledger(rows)
+    assert "✓ Predictions" in opening and "natural log" in opening
+    assert f"by itself, by {ledger.mean_log_likelihood - ledger.baseline:.2f} nats" in opening
+    assert {link[1:] for link in page.links if link.startswith("#")} <= page.ids
     assert all(link.startswith(("data:", "#")) for link in page.links) and "script" not in page.tags
     rows["rain"] *= 8
     rows.loc[17, "level"] = 400.0
     text = " ".join(Page(model.report(rows)).text.split()).partition("checks need")[2]
-    assert "! Calibration" in text and "(in rain)" in text and "! Score" in text
+    assert "! Calibration" in text and "(in rain)" in text and "! Like the training data" in text
     first = text.partition("finding row ")[2].partition(" row ")[0]
     assert first.startswith("17") and "level observed 400, expected" in first
 
@@ -86,7 +93,7 @@ def test_calibration_is_the_kolmogorov_distance_and_each_fault_has_its_check(rng
         [check.title for check in checks.check_normal_scores(table) if not check.passed]
         for table in (z, wide, linked)
     ]
-    assert flagged == [[], ["Calibration", "Tails"], ["Gaussianity"]]
+    assert flagged == [[], ["Calibration", "Extremes"], ["Relations"]]
 
 
 def test_plots_count_the_rows_of_a_dict_of_columns(rng):

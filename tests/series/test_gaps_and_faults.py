@@ -131,3 +131,8 @@ def test_the_report_sets_the_record_beside_simulations(generator, later, few_pic
         assert title in page
     assert page.count("tmin (stuck)") < 4
     assert "too few" not in page
+
+
+def test_a_question_about_one_row_is_sent_to_a_table_model(generator):
+    with pytest.raises(sf.SurflowError, match="fit a table, without `time`"):
+        generator.predict({"tmin": 3.0}, "tmax")

@@ -13,6 +13,7 @@ from surflow.spaces import Space
 from surflow.training import Settings
 
 from . import images, sequences
+from .baseline import with_baseline
 
 BATCH_VALUES = 2**14  # a batch has about this many values, in 8 to 64 observations
 LEARNING_RATE = 4e-3
@@ -68,4 +69,5 @@ def train_flow(
     if deadline == math.inf:
         steps = min(max(EPOCHS * len(x) // batch_size, MIN_STEPS), MAX_STEPS)
     settings = Settings(batch_size, LEARNING_RATE, weight_decay=0.0, steps=steps, deadline=deadline)
-    return train_rows(flow, x, context, weights, held_out, settings)
+    ledger, rows = train_rows(flow, x, context, weights, held_out, settings)
+    return with_baseline(ledger, rows.x.cpu().numpy())

@@ -23,6 +23,7 @@ from surflow.schema.inspection import Schema
 from surflow.schema.shapes import as_array, as_tokens
 from surflow.spaces import Real
 
+from .baseline import with_baseline
 from .info import ArrayInfo, in_order_of
 
 
@@ -67,9 +68,9 @@ class ArrayModel(FlowModel):
         x, context = self._read(data, given)
         ledger, scores = self._flow._ledger_and_scores(x, context, k=k, seed=seed)
         if count := self._info.count_new_tokens(x):
-            note = f"{count:,} tokens that training never showed were scored from the reserve."
+            note = f"{count:,} tokens that training never showed were scored as very unlikely."
             ledger = ledger._as_bound(note)
-        return ledger, scores.cpu().numpy()
+        return with_baseline(ledger, x.cpu().numpy()), scores.cpu().numpy()
 
     def terms(
         self, data: Table, *, given: Table | None = None, seed: int | None = None
@@ -191,8 +192,6 @@ class ArrayModel(FlowModel):
                 title: [separator.join(map(str, row)) for row in rows[:6]]
                 for title, rows in pictured.items()
             }
-            remark = "Tokens have no Gaussian scores, so only their samples are judged."
-            exhibits.remarks["calibration"] = remark
         else:
             column = "all pixels"
             exhibits.images = _as_bytes(pictured, real)

@@ -26,7 +26,7 @@ Folder = Annotated[Path, Argument(metavar="[FOLDER]", help="Where its files go."
 
 
 def demo(folder: Folder = Path("surflow-demo")) -> None:
-    """Inspect, fit, score, sample and report on a year of New York weather."""
+    """Ask a chance, fill a gap and flag a fault in a year of New York weather."""
     from .tour import run
 
     run(folder)

@@ -1,27 +1,23 @@
 """The ledger: where every nat of a score came from. It is plain data, and can be printed."""
 
-import html
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Group
 
-from surflow.common.display import grid, plain, render
+from surflow.common.display import render
 from surflow.common.registry import register
+
+from .ledger_text import as_html, as_rich
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _PARTS = ("baseline", "season", "row", "past")
-_MEASURES = {
-    "mass": "a probability of the recorded values",
-    "density": "a density: it depends on the units, and may be positive",
-    "mixed": "part probability, part density: it depends on the units, and may be positive",
-}
 
 
 @register("Term")
@@ -53,7 +49,7 @@ class Term:
 @register("Ledger")
 @dataclass(frozen=True, repr=False)
 class Ledger:
-    """A mean log-likelihood and the terms that add up to it. Printing it shows them as a table.
+    """A mean log-likelihood and the terms that add up to it. Printing it explains them.
 
     Attributes:
         rows: how many observations were scored.
@@ -66,7 +62,9 @@ class Ledger:
         k: the importance samples for each row; 1 for an exact model.
         effective_sample_size: how many of the k carried weight, (Σ w)² / Σ w², on average.
         gain: what the k samples added to the score of one.
-        baseline: the score of the same rows with every column independent, where there are columns.
+        baseline: the score of the same rows with every column on its own, under its marginal. For
+            images and sequences, that is a histogram or a normal of each channel in these rows.
+            A `Flow` and a model with an operator have none.
         bits_per_dimension: −log₂ p(x) for each value, for discrete data only. It means something
             only together with `lattice`, `scheme` and `k`.
         lattice: the cells whose probabilities are scored.
@@ -115,82 +113,14 @@ class Ledger:
         """Those of the terms' optional numbers that some term has."""
         return [name for name in _PARTS if any(getattr(t, name) is not None for t in self.terms)]
 
-    def _cells(self) -> list[list[str]]:
-        """The printed table's rows: the headings, the terms and the total."""
-        error = ""
-        if math.isfinite(self.standard_error):
-            error = f"± {self.standard_error:.3f} (standard error)"
-        total = Term("total", self.mean_log_likelihood, self.status, error, self.baseline)
-        gains = [name for name in self._parts if name != "baseline"]
-        sums: dict[str, Any] = {
-            name: sum(getattr(term, name) or 0 for term in self.terms) for name in gains
-        }
-        cells = [["term", self.units, "independent", *gains, "status", "reason"]]
-        for term in (*self.terms, replace(total, **sums)):
-            numbers = [_number(getattr(term, name)) for name in ("value", "baseline", *gains)]
-            cells.append([term.name, *numbers, term.status, term.reason])
-        if self.baseline is None:
-            return [row[:2] + row[3:] for row in cells]
-        return cells
-
-    def _remarks(self) -> list[str]:
-        """The sentences under the table."""
-        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
-        status = "exact" if self.status == "exact" else "a lower bound"
-        remarks = [
-            f"Mean log-likelihood of {rows}, in {self.units} a row; higher is better.",
-            f"It is {status}, and the log of {_MEASURES[self.measure]}.",
-        ]
-        if self.bits_per_dimension is not None:
-            bits = -self.mean_log_likelihood / math.log(2)
-            remarks.append(
-                f"That is {bits:.2f} bits a row, or {self.bits_per_dimension:.3f} a dimension "
-                f"(lattice: {self.lattice}; noise: {self.scheme or 'none'}; k = {self.k})."
-            )
-        if self.noise_cost is not None:
-            remarks.append(
-                f"The noise still costs about {self.noise_cost:.3f} {self.units} a row, or more."
-            )
-        if self.k > 1:
-            remarks.append(
-                f"{self.k} importance samples, {self.effective_sample_size:.1f} of them effective, "
-                f"gained {self.gain:.3f} over one."
-            )
-        return [*remarks, *self.notes]
-
     def __rich__(self) -> Group:
-        headings, *rows = self._cells()
-        table = grid(headings, rows, right=range(1, len(headings) - 2))
-        table.rows[-2].end_section = True
-        table.rows[-1].style = "bold"
-        return Group(table, *map(plain, self._remarks()))
+        return as_rich(self)
 
     def _repr_html_(self) -> str:
-        headings, *rows, total = self._cells()
-        terms = "".join(_html_row(row, "td") for row in rows)
-        table = (
-            f"<table><thead>{_html_row(headings, 'th')}</thead><tbody>{terms}</tbody>"
-            f"<tfoot>{_html_row(total, 'th')}</tfoot></table>"
-        )
-        remarks = "<br>".join(map(html.escape, self._remarks()))
-        # The classes keep a notebook from reading a name between dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{remarks}</p></div>'
+        return as_html(self)
 
     def __repr__(self) -> str:
         return render(self)
-
-
-def _html_row(cells: list[str], tag: str) -> str:
-    numbers = range(1, len(cells) - 2)
-    row = ""
-    for position, cell in enumerate(cells):
-        side = "right" if position in numbers else "left"
-        row += f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
-    return f"<tr>{row}</tr>"
-
-
-def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"
 
 
 def combined(ledgers: Sequence[Ledger]) -> Ledger:

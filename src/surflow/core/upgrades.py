@@ -89,7 +89,7 @@ _INVERSE_CONSTANTS_1: Json = {
 UPGRADES: dict[int, dict[str, Change]] = {
     1: {
         "Bridge": Change("DequantizedTable"),
-        "densities.Table": Change(arguments={"constants": _TABLE_CONSTANTS_1}),
+        "densities.Table": Change(arguments={"_constants": _TABLE_CONSTANTS_1}),
         "fields.Observed": Change(
             "fields.InverseModel",
             arguments={"constants": _INVERSE_CONSTANTS_1},

@@ -16,7 +16,7 @@ from surflow.core.interfaces import Density
 from surflow.core.score_function import note_choice
 from surflow.nets.choice import Hidden, build_conditioner, coordinate_axis
 from surflow.nets.features import Features
-from surflow.nets.grids import Network
+from surflow.nets.grids import GridDesign
 from surflow.spaces import Space
 from surflow.spaces.layout import Layout
 
@@ -49,7 +49,7 @@ class Parametric(Density):
         self.axis = coordinate_axis(hidden)
         self.autoregressive = autoregressive
         self.learn = learn or self.hidden is not None
-        if autoregressive and isinstance(hidden, Network) and not hidden.causal:
+        if autoregressive and isinstance(hidden, GridDesign) and not hidden.causal:
             raise SurflowError(
                 "An autoregressive density needs widths, or nets.Convolutions(causal=True)."
             )

@@ -49,9 +49,7 @@ class Table(Density):
         hidden: the width of each coordinate's network.
         components: the logistic components in each mixture; an even number.
         order: the coordinates' positions, in the order in which they are modelled.
-        constants: the other numbers that shape the model. They are an argument so that a model
-            file records them, and are best left as they are. `tail_share` and `wild_reserve` do
-            not apply: this density is trained through its score, and its samples follow it exactly.
+        _constants: not public. It is an argument so that a model file records it.
 
     Examples:
         >>> from surflow import Flow, spaces
@@ -74,10 +72,12 @@ class Table(Density):
         components: int = 8,
         order: Sequence[int] | None = None,
         *,
-        constants: TableConstants = DEFAULT_CONSTANTS,
+        _constants: TableConstants = DEFAULT_CONSTANTS,
     ) -> None:
         super().__init__()
+        constants = _constants
         if isinstance(constants, TableConstants):  # the model refuses anything else
+            # It is trained through its score and its samples follow that, so it fits no tails.
             column = replace(constants.column, tail_share=0, wild_reserve=0)
             constants = replace(constants, column=column)
         self.model = AutoregressiveTable(order, hidden, components=components, constants=constants)

@@ -104,7 +104,10 @@ def train(
         settings = Settings(
             batch_size, learning_rate, steps=steps or default_steps, deadline=run.deadline
         )
-        return train_rows(flow, x, context, weights, validation, settings, initialize, augment, k)
+        ledger, _ = train_rows(
+            flow, x, context, weights, validation, settings, initialize, augment, k
+        )
+    return ledger
 
 
 def train_rows(
@@ -117,8 +120,8 @@ def train_rows(
     initialize: bool = True,
     augment: Augment | None = None,
     k: int = 1,
-) -> Ledger:
-    """Do the work of `train`, within a run that has begun."""
+) -> tuple[Ledger, Rows]:
+    """Do the work of `train` within a run that has begun, and return the held-out rows too."""
     rows = _checked_rows(flow, x, context, weights)
     if augment is None:
         flow.space.require_members(rows.x)
@@ -138,7 +141,7 @@ def train_rows(
     with torch.no_grad():
         draws = 1 if flow.status == "exact" else k
         ledger, _ = flow_ledger(flow, held_out.x, held_out.context, draws)
-        return ledger
+    return ledger, held_out
 
 
 @torch.no_grad()

@@ -163,7 +163,7 @@ class Coupling(_Elementwise):
     Args:
         map: the family of f, from `surflow.maps`.
         hidden: the widths of the conditioner's hidden layers, or a network from `surflow.nets`.
-            With a network, the halves are those of an image's channels or of a set's features.
+            With one for images or sets, the halves are those of the channels or the features.
         swap: map the first half, given the second. Alternate it from layer to layer.
 
     Examples:

@@ -5,5 +5,6 @@ such as `(64, 64)`, or one of the networks listed here.
 """
 
 from .grids import Convolutions, Equivariant
+from .own import Network
 
-__all__ = ["Convolutions", "Equivariant"]
+__all__ = ["Convolutions", "Equivariant", "Network"]

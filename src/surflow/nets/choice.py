@@ -8,22 +8,25 @@ from surflow.common.errors import SurflowError
 from surflow.spaces.layout import Layout
 
 from .dense import Conditioner, Constant, Dense
-from .grids import GridNetwork, Network
+from .grids import GridDesign, GridNetwork
+from .own import Network, OwnNetwork
 
-Hidden = Sequence[int] | Network  # the widths of a dense network, or the description of another
+# The widths of a dense network, or the description of another.
+Hidden = Sequence[int] | GridDesign | Network
 
 
 def coordinate_axis(hidden: Hidden | None) -> int | None:
     """The axis of an observation that holds the coordinates of one position, for this network.
 
-    That is 0 for channels and -1 for a set's features. It is None for a dense network or none,
+    That is 0 for channels and -1 for a set's features. It is None for any other network or none,
     since those take an observation whole.
     """
-    if not isinstance(hidden, Sequence | Network | None):
+    if not isinstance(hidden, Sequence | GridDesign | Network | None):
         raise SurflowError(
-            f"hidden takes widths such as (64, 64), or a network from surflow.nets, not {hidden!r}."
+            "hidden takes widths such as (64, 64), or a network from surflow.nets, not "
+            f"{hidden!r}. For a module of your own, subclass nets.Network."
         )
-    return hidden.axis if isinstance(hidden, Network) else None
+    return hidden.axis if isinstance(hidden, GridDesign) else None
 
 
 def build_conditioner(
@@ -40,10 +43,10 @@ def build_conditioner(
     """
     if hidden is None or not inputs:
         return Constant(start)
+    if isinstance(hidden, Sequence):
+        return Dense(inputs, hidden, start, ranks)
+    if ranks is not None:
+        raise SurflowError("an autoregressive conditioner must be dense. Give hidden as widths.")
     if isinstance(hidden, Network):
-        if ranks is not None:
-            raise SurflowError(
-                "an autoregressive conditioner must be dense. Give hidden as widths."
-            )
-        return GridNetwork(hidden, inputs, start, layout.grid)
-    return Dense(inputs, hidden, start, ranks)
+        return OwnNetwork(hidden, inputs, start)
+    return GridNetwork(hidden, inputs, start, layout.grid)

@@ -1,7 +1,7 @@
 """Conditioners in which positions inform each other: an image's pixels, or a set's items.
 
-A user names a `Network`, which is only a description. Each layer or density that takes it builds a
-`GridNetwork` of its own from it, once the shapes are known.
+A user names a `GridDesign`, which is only a description. Each layer or density that takes it builds
+a `GridNetwork` of its own from it, once the shapes are known.
 """
 
 import math
@@ -23,7 +23,7 @@ from .modules import HEAD_WIDTH, Convolution, Gated, MeanPooling, PositionBias, 
 DILATION_CYCLE = 4
 
 
-class Network:
+class GridDesign:
     """The description of a network. It holds no parameters, so many layers can take the same one.
 
     Attributes:
@@ -56,7 +56,7 @@ class Network:
 
 
 @register("nets.Convolutions")
-class Convolutions(Network):
+class Convolutions(GridDesign):
     """A convolutional network of gated residual blocks, as in Flow++, for images and sequences.
 
     Observations are (channels, height, width) or (channels, length). After a first convolution,
@@ -116,7 +116,7 @@ class Convolutions(Network):
 
 
 @register("nets.Equivariant")
-class Equivariant(Network):
+class Equivariant(GridDesign):
     """A permutation-equivariant network, as in Deep Sets, for sets of shape (items, features).
 
     Items inform each other only through their mean, or through attention. So reordering them
@@ -150,31 +150,33 @@ class Equivariant(Network):
 
 
 class GridNetwork(Conditioner):
-    """The conditioner that a `Network` describes: an input layer, residual blocks, a linear output.
+    """What a `GridDesign` describes: an input layer, residual blocks, and a linear output.
 
     Each position of each observation is one of its rows, with an observation's positions together.
 
     Args:
-        network: the description.
+        design: the description.
         inputs: how many values it reads at each position.
         start: the parameters that it gives for every input until trained, (coordinates, size).
         grid: the shape of the positions, (height, width) or (length,).
     """
 
-    def __init__(self, network: Network, inputs: int, start: Tensor, grid: tuple[int, ...]) -> None:
+    def __init__(
+        self, design: GridDesign, inputs: int, start: Tensor, grid: tuple[int, ...]
+    ) -> None:
         super().__init__()
         if len(grid) not in (1, 2):
-            raise SurflowError(f"nets.{type(network).__name__} needs a space of two or three axes.")
+            raise SurflowError(f"nets.{type(design).__name__} needs a space of two or three axes.")
         self.grid = grid if len(grid) == 2 else (1, *grid)
         self.shape = start.shape
-        width = network.width
+        width = design.width
         with default_generator():  # from which torch.nn draws first weights
-            self.first = network.build_input_layer(inputs, grid)
+            self.first = design.build_input_layer(inputs, grid)
             self.blocks: ModuleList[Gated] = ModuleList()
-            for block in range(network.blocks):
-                self.blocks.append(Gated(network.build_mixing_layer(block, grid), width))
-            if network.attention:
-                self.blocks.append(Gated(SelfAttention(width, network.causal), width))
+            for block in range(design.blocks):
+                self.blocks.append(Gated(design.build_mixing_layer(block, grid), width))
+            if design.attention:
+                self.blocks.append(Gated(SelfAttention(width, design.causal), width))
         self.weight = nn.Parameter(torch.zeros(start.numel(), width))
         self.bias = nn.Parameter(start.reshape(-1, 1).clone())
 

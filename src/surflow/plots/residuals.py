@@ -104,7 +104,7 @@ def gaussianity(z: Table, ax: Axes | None = None) -> Axes:
     shown = np.unique(np.searchsorted(expected, evenly_spaced).clip(max=len(scores) - 1))
     ax.axline((0, 0), slope=1, color=DATA)
     ax.plot(expected[shown], scores[shown].clip(-8, 8), ".", color=MODEL, markersize=4)
-    ax.set(xlabel="normal quantile", ylabel="Gaussian score")
+    ax.set(xlabel="expected, as a normal quantile", ylabel="normal score")
     return ax
 
 

@@ -62,14 +62,13 @@ def ledger(ledger: Ledger, ax: Axes | None = None) -> Axes:
     ax.set_yticks(range(len(bars)), [as_label(term.name, 20) for term in bars])
     ax.get_yticklabels()[-1].set_fontweight("bold")
     ax.use_sticky_edges = False
-    ax.set(xlabel="log-likelihood, nats a row", ylim=(len(terms) + 0.6, -0.6))
+    ax.set(xlabel="score, nats a row", ylim=(len(terms) + 0.6, -0.6))
     ax.axvline(0, color=INK, linewidth=0.6)
     ax.spines["left"].set_visible(False)
     ax.tick_params(left=False)
-    keys = [Patch(**style, label=status) for status, style in _BAR_STYLES.items()]
-    ax.legend(
-        handles=keys, ncols=2, loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderpad=0
-    )
+    if ledger.status == "bound":
+        keys = [Patch(**style, label=status) for status, style in _BAR_STYLES.items()]
+        ax.legend(handles=keys, ncols=2, loc=(0, 1.02), frameon=False, borderpad=0)
     return ax
 
 

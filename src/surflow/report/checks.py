@@ -37,7 +37,7 @@ class Check(NamedTuple):
 
 
 def check_ledger(ledger: Ledger, validation: Ledger | None, scores: np.ndarray) -> list[Check]:
-    """Check the score against that of the rows held out in training, and of independent columns.
+    """Check the score against that of the rows held out in training.
 
     Args:
         ledger: that of the report's data.
@@ -48,21 +48,8 @@ def check_ledger(ledger: Ledger, validation: Ledger | None, scores: np.ndarray) 
     if impossible:
         finding = f"{impossible:,} have no probability, as beyond a declared bound."
         return [Check(False, "Impossible rows", finding, "unlikely")]
-    checks = []
-    if validation is not None:
-        checks += _check_against_validation(ledger, validation, scores)
-    if ledger.baseline is not None and len(ledger.terms) > 1:
-        gain = ledger.mean_log_likelihood - ledger.baseline
-        verdict = "better" if gain >= 0 else "worse"
-        finding = f"{abs(gain):.2f} nats a row {verdict} than independent columns."
-        clearly_worse = gain < -max(0.05, ledger.standard_error)
-        checks.append(Check(not clearly_worse, "Dependence", finding, "ledger"))
-    return checks
-
-
-def _check_against_validation(
-    ledger: Ledger, validation: Ledger, scores: np.ndarray
-) -> list[Check]:
+    if validation is None:
+        return []
     error = math.hypot(ledger.standard_error, validation.standard_error)
     if not math.isfinite(error):
         return []
@@ -70,13 +57,16 @@ def _check_against_validation(
     shift = one_draw_score - validation.mean_log_likelihood
     passed = abs(shift) <= max(3 * error, 0.1 * np.nanstd(scores))
     side = "under" if shift < 0 else "over"
-    finding = f"{abs(shift):,.2f} ± {error:,.2f} nats {side} the rows held out in training."
+    finding = (
+        f"These rows score {abs(shift):,.2f} ± {error:,.2f} nats {side} those that the fit set "
+        "aside to test itself."
+    )
     if not passed:
         if shift < 0:
             finding += " The data has changed, or the model overfits."
         else:
-            finding += " Is it easier, or the training data?"
-    return [Check(passed, "Score", finding, "ledger")]
+            finding += " Are they easier, or did the model train on them?"
+    return [Check(passed, "Like the training data", finding, "ledger")]
 
 
 def check_normal_scores(z: pd.DataFrame) -> list[Check]:
@@ -89,7 +79,8 @@ def _check_calibration(z: pd.DataFrame) -> Check:
     # The Dvoretzky-Kiefer-Wolfowitz inequality, with a union bound over the columns.
     by_chance = math.sqrt(math.log(2 * len(errors) / SIGNIFICANCE) / (2 * len(z)))
     limit = max(by_chance, CALIBRATION_LIMIT)
-    finding = f"Quantiles are off by at most {100 * errors.max():.1f} points"
+    points = 100 * errors.max()
+    finding = f"Stated chances miss the real frequencies by up to {points:.1f} percentage points"
     if len(errors) > 1:
         finding += f" (in {errors.idxmax()})"
     finding += f"; the limit is {100 * limit:.1f}."
@@ -100,9 +91,10 @@ def _check_tails(z: pd.DataFrame) -> Check:
     far = int((z.abs() > FAR).sum().sum())
     expected = z.count().sum() * math.erfc(FAR / math.sqrt(2))
     finding = (
-        f"Values beyond {FAR:g} standard deviations: {far:,}, where {expected:.1f} are expected."
+        f"The model expects {expected:.1f} values to lie over {FAR:g} standard deviations from its "
+        f"predictions, and finds {far:,}."
     )
-    return Check(far <= 3 + 5 * expected, "Tails", finding, "calibration")
+    return Check(far <= 3 + 5 * expected, "Extremes", finding, "calibration")
 
 
 def _check_correlations(z: pd.DataFrame) -> list[Check]:
@@ -115,8 +107,8 @@ def _check_correlations(z: pd.DataFrame) -> list[Check]:
     by_chance = math.sqrt(2 * math.log(len(correlations) ** 2 / SIGNIFICANCE) / len(z))
     passed = largest <= max(by_chance, CORRELATION_LIMIT)
     pair = f"{z.columns[i]} and {z.columns[j]}"
-    finding = f"The largest correlation left is {largest:.2f}, between {pair}."
-    return [Check(passed, "Gaussianity", finding, "calibration")]
+    finding = f"The largest correlation that the model misses is {largest:.2f}, between {pair}."
+    return [Check(passed, "Relations", finding, "calibration")]
 
 
 def check_samples(test: TwoSampleTest, columns: Sequence[str] = ()) -> Check:
@@ -128,28 +120,29 @@ def check_samples(test: TwoSampleTest, columns: Sequence[str] = ()) -> Check:
     """
     passed = test.accuracy < ACCURACY_LIMIT or test.p_value > SIGNIFICANCE
     finding = (
-        f"A classifier tells them from the data {test.accuracy:.0%} of the time; 50% is guessing."
+        f"A classifier tells the model's samples from the data {test.accuracy:.0%} of the time; "
+        "50% is guessing."
     )
     if columns and not passed:
         finding += f" It goes by {', '.join(columns)}."
-    return Check(passed, "Samples", finding, "two-sample")
+    return Check(passed, "Realistic samples", finding, "two-sample")
 
 
 def check_plausibility(plausibility: Plausibility) -> Check:
     """Check that no sample breaks a limit or a rule, or lies far beyond the data."""
     faults = [breach for breach in plausibility.breaches if is_fault(breach, plausibility)]
     if not faults:
-        finding = f"Limits and rules hold in {plausibility.samples:,} samples"
+        finding = f"The data's limits and rules hold in {plausibility.samples:,} samples"
         if plausibility.breaches:
             finding += ", but for some that the data may keep by chance"
-        return Check(True, "Impossible samples", f"{finding}.", "impossible")
+        return Check(True, "Possible samples", f"{finding}.", "impossible")
 
     faults.sort(key=lambda breach: -breach.in_samples)
     named = [f"in {fault.in_samples:,}, {fault.what}" for fault in faults[:BREACHES_NAMED]]
     if len(faults) > BREACHES_NAMED:
         named.append(f"and {len(faults) - BREACHES_NAMED} more")
     finding = f"Of {plausibility.samples:,} samples: {'; '.join(named)}."
-    return Check(False, "Impossible samples", finding, "impossible")
+    return Check(False, "Possible samples", finding, "impossible")
 
 
 def is_fault(breach: Breach, plausibility: Plausibility) -> bool:

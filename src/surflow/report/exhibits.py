@@ -24,23 +24,28 @@ class Culprit(NamedTuple):
 
 
 class Skill(NamedTuple):
-    """How well one column is predicted from the others, and "alone" from its marginal."""
+    """How well one column is predicted by the model, and by a plain method."""
 
     column: str
     is_labelled: bool  # the loss is then half the Brier score, and otherwise the CRPS
     rows: int
     loss: float
-    loss_alone: float
-    coverage: float  # of the central 90% interval
-    coverage_alone: float
+    baseline_loss: float
+    coverage: float  # of the model's central 90% interval
+
+    @property
+    def saving(self) -> float:
+        """The share of the baseline's loss that the model removes: the skill score."""
+        return 1 - self.loss / self.baseline_loss if self.baseline_loss > 0 else 0.0
 
 
 class Skills(NamedTuple):
-    """Those of a table's columns, how many more were not tried, and which model predicted them."""
+    """Those of some columns."""
 
     columns: list[Skill]
-    left_out: int
-    source: str
+    left_out: int  # how many more columns were not tried
+    task: str  # what follows "Asked to"
+    baseline: str  # the plain method
 
 
 class Map(NamedTuple):
@@ -136,8 +141,8 @@ class Exhibits:
         maps: fields to draw.
         verifications: for each of some variables, how well its maps were filled or downscaled.
         bands: for some columns of a time series, the record beside simulations.
-        remarks: sentences for the page, by their section: "samples", "time", "calibration",
-            "two-sample" or "unlikely".
+        remarks: sentences for the page, by their section: "samples", "time", "calibration"
+            or "unlikely".
         like_validation: whether a row is the same kind of thing as in the model's validation
             ledger, so that the two scores can be compared.
     """

@@ -128,10 +128,10 @@ def _pair_pictures(real: pd.DataFrame, samples: pd.DataFrame) -> list[Picture]:
 def _calibration_pictures(z: pd.DataFrame) -> list[Picture]:
     chosen = {
         "Calibration": plots.calibration,
-        "Gaussian scores against normal quantiles": plots.gaussianity,
+        "Normal scores against normal quantiles": plots.gaussianity,
     }
     if z.shape[1] > 1:
-        chosen["Correlations of the Gaussian scores"] = plots.dependence
+        chosen["Correlations of the normal scores"] = plots.dependence
     return [_render(partial(plot, z), title, (3.6, 2.9)) for title, plot in chosen.items()]
 
 

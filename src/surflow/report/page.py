@@ -10,6 +10,7 @@ import numpy as np
 from surflow.common.display import printable
 from surflow.common.files import replacing
 from surflow.common.types import FilePath
+from surflow.core import ledger_text
 from surflow.core.ledger import Ledger
 from surflow.schema.inspection import Schema
 from surflow.training import LearningCurve
@@ -25,6 +26,7 @@ from .checks import (
 from .exhibits import Exhibits, format_p_value
 from .figures import draw_pictures
 from .two_sample import MIN_ROWS, tell_apart
+from .verdicts import judge
 from .verification import check_verification
 
 
@@ -101,6 +103,8 @@ def render_report(
         title=title,
         schema=schema,
         ledger=ledger,
+        words=ledger_text,
+        verdicts=judge(ledger, exhibits),
         checks=checks,
         test=test,
         telling=telling,

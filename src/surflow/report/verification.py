@@ -17,20 +17,15 @@ GREY = "#8a94a0"
 
 
 def check_verification(found: Verification, named: bool) -> list[Check]:
-    """Check the skill, the spread and the fine scale. If `named`, titles name the variable."""
+    """Check the spread and the fine scale. If `named`, titles name the variable."""
     of = f" of {found.name}" if named else ""
-    units = f" {found.units}" if found.units else ""
-    (_, own), *peers = found.errors.items()
-    rivals = " and ".join(f"{errors.crps:.3g} for {name}" for name, errors in peers)
-    finding = f"Its mean error (CRPS) is {own.crps:.3g}{units}, against {rivals}."
-    is_ahead = all(own.crps <= errors.crps for _, errors in peers)
-    checks = [Check(is_ahead, f"Skill{of}", finding, "verification")]
-
+    own, *_ = found.errors.values()
+    checks = []
     if own.rmse > 0:
         ratio = math.sqrt(np.mean(found.spreads**2)) / own.rmse
         finding = (
-            f"The members' spread is {ratio:.2f} times their mean's error, and "
-            f"{found.coverage:.0%} of the values lie in their 90% range."
+            f"The drawn maps' spread is {ratio:.2f} times their mean's error, where 1 is right. "
+            f"Their 90% range holds {found.coverage:.0%} of the values."
         )
         passed = 1 / SPREAD_LIMIT < ratio < SPREAD_LIMIT
         checks.append(Check(passed, f"Spread{of}", finding, "verification"))
@@ -39,10 +34,11 @@ def check_verification(found: Verification, named: bool) -> list[Check]:
     if found.spectra and (power := found.spectra["data"][is_fine].sum()) > 0:
         ratio = found.spectra["this model"][is_fine].sum() / power
         finding = (
-            f"At wavelengths up to {FINE:g} cells, members have {ratio:.0%} of the data's power."
+            f"In detail up to {FINE:g} cells across, drawn maps have {ratio:.0%} of the data's "
+            "variance."
         )
         passed = 1 / POWER_LIMIT < ratio < POWER_LIMIT
-        checks.append(Check(passed, f"Fine scale{of}", finding, "verification"))
+        checks.append(Check(passed, f"Roughness{of}", finding, "verification"))
     return checks
 
 
@@ -62,7 +58,7 @@ def draw_ranks(found: Verification, ax: Axes) -> None:
     ax.axhline(1 / count, color=INK, linewidth=1)
     ax.locator_params("x", integer=True)
     ax.set(
-        title="Rank histogram", xlabel="rank of the truth among members", ylabel="share of cells"
+        title="Rank histogram", xlabel="rank of the truth among drawn maps", ylabel="share of cells"
     )
 
 

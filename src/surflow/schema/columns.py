@@ -121,7 +121,7 @@ class ColumnInfo:
         trace: a detection limit. Amounts between 0 and it are one atom, at half of it.
         listed: whether the atoms are a short list of all the values that occur. Only they are
             sampled, and any other number scores from the reserve.
-        rules: the rules between columns that end at this one. `Schema.rules` lists them all.
+        rules: not public. Use `Schema.rules`.
 
     Examples:
         >>> import surflow as sf

@@ -52,7 +52,11 @@ class Schema(Mapping[Name, ColumnInfo]):
 
     @property
     def rules(self) -> tuple[Rule, ...]:
-        """The rules between the columns, declared or found. Each prints as its text."""
+        """The rules between the columns, declared or found.
+
+        Each prints as its text. Its `declared` says which it is, and its `evidence` why it is
+        believed. Its other attributes are not public.
+        """
         return tuple(rule for column in self.values() for rule in column.rules)
 
     def __rich__(self) -> RenderableType:

@@ -83,17 +83,12 @@ def _standard_error(scores: np.ndarray) -> float:
 
 def _describe_model(likelihood: Likelihood, schema: Schema) -> list[str]:
     climate = likelihood.climate
-    memory = likelihood.memory
     given = ", ".join(str(column.name) for column in climate.columns[climate.modelled :])
     first = ["the time of day and year" if climate.cycles else ""]
-    first += ["each series' own level" if climate.series > 1 else "", given]
-    past = f"the lags {', '.join(map(str, memory.lags))}"
-    if memory.timescales:
-        past += f" and averages over {', '.join(map(str, memory.timescales))} steps"
+    first += ["the station" if climate.series > 1 else "", given]
     notes = [
-        f"Each row is scored given the rows before it. Gains over the independent score: "
-        f'"season" is from {", ".join(filter(None, first)) or "nothing here"}; "row" from the '
-        f'earlier columns; "past" from {past}.'
+        f"The model adds to the baseline by knowing {', '.join(filter(None, first)) or 'nothing'} "
+        '("season"), the columns above in the same row ("row"), and the rows before ("past").'
     ]
     if given:
         notes.append(f"Given, and not scored: {given}.")

@@ -65,9 +65,10 @@ def series_exhibits(
         pd.DataFrame(z, columns=names),
         _culprits(reader, record, findings, scores, count),
     )
-    exhibits.two_sample_sides = None
-    exhibits.remarks["two-sample"] = "That test needs independent rows, which a time series lacks."
-    exhibits.plausibility = judge_samples(reader.schema, writer.modelled, record.frame, samples)
+    exhibits.two_sample_sides = None  # that test needs independent rows
+    exhibits.plausibility = judge_samples(
+        reader.schema, writer.modelled, record.frame, samples, climate.codings
+    )
 
     on_lines = [j for j, own in enumerate(climate.features) if own.has_numbers and not own.circular]
     columns = [j for j in on_lines if j < climate.modelled][:SHOWN_COLUMNS]

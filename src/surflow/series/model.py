@@ -43,6 +43,7 @@ from .filling import WholeTable
 from .generator import MAX_STEPS, SAMPLE, Generator
 from .questions import findings_table, predicted_cells
 from .records import Record, RecordReader
+from .skill import measure_skill
 
 
 @register("series.SeriesModel")
@@ -292,4 +293,6 @@ class SeriesModel(Model[Data]):
         record = self._reader.read(data)
         findings = self._findings(data)
         parts = (self._likelihood, self._reader, self._writer)
-        return series_exhibits(*parts, record, findings, np.asarray(scores), len(worst))
+        exhibits = series_exhibits(*parts, record, findings, np.asarray(scores), len(worst))
+        exhibits.skills = measure_skill(self._gaps, record)
+        return exhibits

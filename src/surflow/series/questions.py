@@ -1,5 +1,6 @@
 """Predictions and anomalies in a series. Both look at all the other cells, before and after."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from surflow.conditionals.column.conditional import Conditional
 from surflow.conditionals.column.predictive import has_numbers
 from surflow.conditionals.temporal.faults import KINDS, NOBODY, Findings
 from surflow.conditionals.temporal.gaps import Gaps
+from surflow.conditionals.temporal.timeline import Timeline
 from surflow.model.predicted import Predicted
 from surflow.schema.columns import ColumnInfo
 from surflow.schema.frames import find_columns
@@ -23,18 +25,28 @@ def predicted_cells(gaps: Gaps, record: Record, column: ColumnInfo) -> Predicted
     climate = gaps.climate
     name = column.copy_of[0] if column.copy_of else column.name
     j = [own.name for own in climate.columns].index(name)
-    wanted = np.zeros((len(record.timeline), climate.modelled), bool)
-    wanted[record.steps, j] = True
-    steps, _, described = zip(*gaps.leave_out(gaps.read(record.timeline), wanted), strict=True)
-    by_row = record.by_row(np.vstack(described)[np.concatenate(steps).argsort()])
-
-    def conditional(rows: slice) -> Conditional:
-        others = climate.features[j].tensor(record.timeline.x[record.steps[rows]])
-        return climate.rules.restrict(gaps.conditional(j, by_row[rows]), j, others)
-
+    conditional = hidden_cells(gaps, record.timeline, j, record.steps)
     source = "the cells before, after and beside each"
     coding = climate.codings[j]
     return Predicted(column, coding, conditional, MAX_ROWS_AT_ONCE, record.frame.index, source)
+
+
+def hidden_cells(
+    gaps: Gaps, timeline: Timeline, j: int, steps: np.ndarray
+) -> Callable[[slice], Conditional]:
+    """A function from a slice of these steps to column j's distribution there, were it hidden."""
+    climate = gaps.climate
+    wanted = np.zeros((len(timeline), climate.modelled), bool)
+    wanted[steps, j] = True
+    done, _, described = zip(*gaps.leave_out(gaps.read(timeline), wanted), strict=True)
+    in_time = np.vstack(described)[np.concatenate(done).argsort()]
+    by_step = in_time[steps.argsort().argsort()]
+
+    def conditional(rows: slice) -> Conditional:
+        others = climate.features[j].tensor(timeline.x[steps[rows]])
+        return climate.rules.restrict(gaps.conditional(j, by_step[rows]), j, others)
+
+    return conditional
 
 
 def findings_table(

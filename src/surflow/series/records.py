@@ -36,6 +36,11 @@ def as_table(data: Data, time: Name, series: Name | None) -> pd.DataFrame:
         return labelled.to_frame(data, time, series)
     if not has_names(data) and not isinstance(data, pd.Series):
         raise SurflowError("A time series needs a table with named columns, or an xarray object.")
+    if isinstance(data, dict) and data and all(map(pd.api.types.is_scalar, data.values())):
+        raise SurflowError(
+            f"A model of a time series takes a record, with its times in {time!r}, and not one "
+            "row. To ask about a row by itself, fit a table, without `time`."
+        )
     return to_pandas(data)
 
 

@@ -5,7 +5,7 @@ file has few of its own.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from surflow.conditionals.column.coding import ColumnCoding
 from surflow.conditionals.column.outcomes import Outcomes
 from surflow.report.exhibits import Breach, Plausibility
 from surflow.schema.columns import ColumnInfo, are_atoms
@@ -23,6 +24,8 @@ from surflow.schema.limits import MIN_ROWS, find_range
 from surflow.schema.numbers import describe_numbers
 from surflow.schema.rules.check import breaks
 from surflow.schema.rules.collect import with_rules
+
+from .known import USUAL, central_range
 
 SAMPLES = 20_000  # that are examined, unless they would hold more than so many values
 VALUES = 1_000_000
@@ -38,7 +41,11 @@ def count_samples(columns: int) -> int:
 
 
 def judge_samples(
-    schema: Schema, modelled: Sequence[ColumnInfo], data: pd.DataFrame, samples: pd.DataFrame
+    schema: Schema,
+    modelled: Sequence[ColumnInfo],
+    data: pd.DataFrame,
+    samples: pd.DataFrame,
+    codings: Iterable[ColumnCoding] = (),
 ) -> Plausibility:
     """List the ways in which samples leave what the data and the model's schema allow.
 
@@ -47,7 +54,9 @@ def judge_samples(
         modelled: those that the model draws.
         data: the report's rows.
         samples: rows from the model.
+        codings: the model's, which tell what was usual in training.
     """
+    coding_of = {coding.column.name: coding for coding in codings}
     data = data.iloc[:: 1 + len(data) // DATA_ROWS]
     breaches = []
     for column in modelled:
@@ -57,7 +66,9 @@ def judge_samples(
         real = real[~np.isnan(real)]
         drawn = drawn[~np.isnan(drawn)]
         if len(real) >= MIN_ROWS and len(drawn):
-            breaches += _judge_column(column, real, drawn)
+            coding = coding_of.get(column.name)
+            usual = central_range(coding, USUAL) if coding else (math.inf, -math.inf)
+            breaches += _judge_column(column, real, drawn, usual)
     breaches += _judge_rules(schema, modelled, data, samples)
     return Plausibility(len(samples), breaches)
 
@@ -81,12 +92,17 @@ def _judge_rules(
             yield Breach(what, in_samples, len(samples), in_data, len(data), rule in schema.rules)
 
 
-def _judge_column(column: ColumnInfo, real: np.ndarray, drawn: np.ndarray) -> list[Breach]:
-    """The breaches in one column, of which neither side has missing values."""
+def _judge_column(
+    column: ColumnInfo, real: np.ndarray, drawn: np.ndarray, usual: tuple[float, float]
+) -> list[Breach]:
+    """The breaches in one column, of which neither side has missing values.
+
+    `usual` is the range of all but the extremes of the training data.
+    """
     # The model's atoms are values of its training data, whether or not these rows have them.
     unjudged = drawn[~are_atoms(drawn, column.atoms)]
     breaches = []
-    for limit in _find_limits(column, real, len(drawn)):
+    for limit in _find_limits(column, real, len(drawn), usual):
         outside = limit.excludes(unjudged)
         if outside.any():
             found = unjudged[outside]
@@ -113,7 +129,9 @@ class _Limit(NamedTuple):
     doubtful: tuple[float, float] = (math.inf, -math.inf)
 
 
-def _find_limits(column: ColumnInfo, real: np.ndarray, draws: int) -> Iterator[_Limit]:
+def _find_limits(
+    column: ColumnInfo, real: np.ndarray, draws: int, usual: tuple[float, float]
+) -> Iterator[_Limit]:
     """The limits of these values, with the surest first."""
     values, counts = np.unique(real, return_counts=True)
     blank = ColumnInfo(column.name, column.kind, dtype=column.dtype)
@@ -138,6 +156,10 @@ def _find_limits(column: ColumnInfo, real: np.ndarray, draws: int) -> Iterator[_
         return
     for side, bound in enumerate(shown.bounds):
         if bound is None:
+            continue
+        # A mild month has no frost, but that is no limit if the training data had some.
+        past = usual[1] - bound if side else bound - usual[0]
+        if past > (column.step or 0):
             continue
         # A temperature may be positive by chance, but would not fall as far under zero as that.
         reach = max(abs(float(np.median(real)) - bound), float(np.ptp(values)) / 4)

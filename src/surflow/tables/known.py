@@ -206,7 +206,7 @@ def check_values(coding: ColumnCoding, series: pd.Series, values: np.ndarray) ->
     if column.labels:
         cause = "a label that training never showed"
     else:
-        low, high = _central_range(coding, USUAL)
+        low, high = central_range(coding, USUAL)
         cause = (
             f"far outside the training data, where {column.name!r} is about {low:.4g} to {high:.4g}"
         )
@@ -219,8 +219,8 @@ def _mark_unusual(coding: ColumnCoding, x: torch.Tensor) -> torch.Tensor:
     codes = outcomes.classify(x)
     is_far = codes > outcomes.missing
     if outcomes.numeric and not coding.axis.circular:
-        low, high = _central_range(coding, USUAL)
-        lowest, highest = _central_range(coding, RARE)
+        low, high = central_range(coding, USUAL)
+        lowest, highest = central_range(coding, RARE)
         margin = (high - low) / 2
         is_outside = (x < min(low - margin, lowest)) | (x > max(high + margin, highest))
         is_far |= is_outside & (codes == NUMERIC)
@@ -228,7 +228,7 @@ def _mark_unusual(coding: ColumnCoding, x: torch.Tensor) -> torch.Tensor:
 
 
 @references_only()  # two values repay no kernel
-def _central_range(coding: ColumnCoding, tail: float) -> tuple[float, float]:
+def central_range(coding: ColumnCoding, tail: float) -> tuple[float, float]:
     """The range of a column's atoms, and of its ordinary numbers but for a tail on each side."""
     values = list(coding.column.atoms)
     if not coding.column.listed:

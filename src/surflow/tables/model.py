@@ -405,10 +405,12 @@ class FrameModel(FlowModel):
         culprits = self._culprits(frame, scores, rows, worst)
         z = self.gaussianize(rows)
         exhibits = table_exhibits(self._modelled, self._given, rows, drawn, z, culprits)
-        exhibits.plausibility = judge_samples(self.schema, self._modelled, frame, samples)
+        exhibits.plausibility = judge_samples(
+            self.schema, self._modelled, frame, samples, self._table.codings
+        )
         exhibits.skills = measure_skill(self._cells, self._matrix(rows))
         if isinstance(self._density, DequantizedTable):
-            exhibits.remarks["unlikely"] = "In a flow, that is each column's score on its own."
+            exhibits.remarks["unlikely"] = "In a flow, a column's term is its score on its own."
         return exhibits
 
     def _culprits(

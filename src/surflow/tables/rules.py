@@ -132,16 +132,14 @@ def _are_feasible(rules: Sequence[Rule], names: Sequence[Name]) -> bool:
 def name_rules(schema: Schema, is_flow: bool) -> list[str]:
     """Name the rules for a ledger."""
     notes = []
-    for declared, title in [(True, "Declared rules"), (False, "Rules found")]:
+    for declared, title in [(True, "Declared rules"), (False, "Rules found in the data")]:
         texts = [rule.text for rule in schema.rules if rule.declared == declared]
         if len(texts) > NAMED_IN_LEDGER:
             texts[NAMED_IN_LEDGER:] = [f"and {len(texts) - NAMED_IN_LEDGER:,} more"]
         if texts:
             notes.append(f"{title}: {'; '.join(texts)}.")
     if is_flow and any(rule.relation != "copy" for rule in schema.rules):
-        notes.append(
-            "A flow's score is not renormalised to the rules, so it gains nothing by them."
-        )
+        notes.append("A flow's samples keep the rules, but its score gains nothing by them.")
     return notes
 
 
@@ -151,7 +149,7 @@ def notes_on_rules(schema: Schema, frame: pd.DataFrame) -> list[str]:
     for rule in schema.rules:
         count = int(breaks(rule, frame, schema).sum())
         if count:
-            fate = "which has probability zero" if rule.declared else "scored from the reserve"
+            fate = "which has probability zero" if rule.declared else "scored as very unlikely"
             noun = "value" if count == 1 else "values"
             notes.append(f"{rule.text}: {count:,} {noun} against this rule, {fate}.")
     return notes

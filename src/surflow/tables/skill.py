@@ -37,11 +37,15 @@ def measure_skill(cells: Cells, x: Tensor) -> Skills:
         values = x[rows, j]
         loss, covered = forecast_scores(conditional.take(rows), values)
         distinct, places = values.unique(return_inverse=True)
-        alone = forecast_scores(marginal_of(coding, len(distinct)), distinct)
-        loss_alone, covered_alone = (scores[places] for scores in alone)
-        scores = torch.stack([loss, loss_alone, covered, covered_alone])[:, ~loss.isnan()]
+        loss_alone, _ = forecast_scores(marginal_of(coding, len(distinct)), distinct)
+        scores = torch.stack([loss, loss_alone[places], covered])[:, ~loss.isnan()]
         if scores.shape[1]:
             name = str(coding.column.name)
             is_labelled = bool(coding.column.labels)
             skills.append(Skill(name, is_labelled, scores.shape[1], *scores.mean(1).tolist()))
-    return Skills(skills, modelled - len(columns), cells.source)
+    return Skills(
+        columns=skills,
+        left_out=modelled - len(columns),
+        task="predict one cell from the rest of its row",
+        baseline="the column's overall distribution",
+    )

@@ -550,19 +550,23 @@ def _by_column(x: Tensor) -> Tensor:
 
 
 def describe_term(column: ColumnInfo) -> str:
-    """What a ledger says that the column's term measures."""
+    """What a ledger says that the column's term scores."""
+    noun = "an angle" if column.period else "a value"
     if column.labels and column.kind == "constant":
-        measure = "a constant"
+        outcomes = ["a constant"]
     elif column.labels:
-        measure = f"probability of one of {len(column.labels)} labels"
+        outcomes = [f"one of {len(column.labels)} labels"]
+    elif column.listed:
+        outcomes = [f"one of {len(column.atoms)} values"]
+    elif column.step:
+        outcomes = [f"{noun} in steps of {column.step:.6g}"]
     else:
-        measure = f"mass of a cell {column.step:.6g} wide" if column.step else "density"
-        if column.period:
-            measure += " on a circle"
+        outcomes = [f"the density of {noun}"]
 
-    others = []
-    if column.atoms:
-        others.append("an atom")
+    if len(column.atoms) > 2 and not column.listed:
+        outcomes.append(f"one of {len(column.atoms)} common values")
+    elif not column.listed:
+        outcomes += [f"exactly {atom:.6g}" for atom in column.atoms]
     if column.missing:
-        others.append("a gap")
-    return f"{measure}, or {' or '.join(others)}" if others else measure
+        outcomes.append("a gap")
+    return ", or ".join(outcomes)

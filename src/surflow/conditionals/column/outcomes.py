@@ -167,26 +167,26 @@ def describe_unusual_values(column: ColumnInfo, x: Tensor) -> list[str]:
     """A ledger's notes on those of a column's values that its model was not fitted for."""
     outcomes = Outcomes(column)
     codes = outcomes.classify(x)
-    reserved = "scored from the reserve"
+    reserved = "scored as very unlikely"
 
     events = {"beyond a declared bound, which has probability zero": codes == IMPOSSIBLE}
     if not column.missing:
-        events[f"missing, which none was in training; {reserved}"] = codes == outcomes.missing
+        events[f"missing, where training had no gap; {reserved}"] = codes == outcomes.missing
     if outcomes.numeric:
-        events[f"beyond an inferred bound; {reserved}"] = codes > outcomes.missing
+        events[f"beyond the limits that training kept; {reserved}"] = codes > outcomes.missing
     if column.listed:
         events[f"off the column's list of values; {reserved}"] = codes == NUMERIC
     if outcomes.new_label is not None:
         # The reserve cannot be divided among labels that nobody has listed.
         event = (
-            f"with a label that training never showed; {reserved} "
-            'as the one outcome "any new label", whichever label it is'
+            f"with a label that training never showed; {reserved}, "
+            'as the one outcome "any new label"'
         )
         events[event] = codes == outcomes.new_label
     if column.step:
         is_atom = torch.isin(x, x.new_tensor(column.atoms))
         between = outcomes.off_lattice(x) & ~is_atom & (codes != IMPOSSIBLE)
-        events["between lattice points, counted in the nearest cell"] = between
+        events["between two steps, counted as the nearest"] = between
 
     notes = []
     for event, rows in events.items():

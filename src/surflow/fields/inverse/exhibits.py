@@ -76,10 +76,7 @@ def collect_exhibits(
         real = observed
         (samples,) = geometry.coarse.select(model.sample(len(rows)))
         drawn = problem.to_fields(samples.to_numpy()).cpu().numpy()
-        exhibits.remarks = {
-            "samples": NOT_IDENTIFIED,
-            "calibration": "Without fine data, it cannot be judged.",
-        }
+        exhibits.remarks = {"samples": NOT_IDENTIFIED}
     else:
         real = rows.reshape(members[:, 0].shape)
         maps = {"the data": real[0, 0]} | maps
@@ -90,7 +87,7 @@ def collect_exhibits(
         exhibits.z = pd.DataFrame({name: rank_normal_scores(real, members)})
         exhibits.remarks = {
             "samples": "The samples are reconstructions from the data's own observations.",
-            "calibration": "Each fine value's rank among its reconstructions, as a normal score.",
+            "calibration": "Here that place is the true value's rank among its reconstructions.",
         }
 
     exhibits.real = pd.DataFrame({name: real.ravel()})
@@ -120,7 +117,7 @@ def _verify(
     judged = np.isfinite(truth + members[0])
     if not judged.any():
         return None
-    task = "The data was put through the operator, and reconstructed."
+    task = "The data was reduced to what would be observed, and restored from that."
     peers = {}
     if not problem.operator.retrievals:
         coarse = torch.from_numpy(np.nan_to_num(extended(observed, 2)))

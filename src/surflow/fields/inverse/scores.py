@@ -143,12 +143,12 @@ class FineScorer(Scorer):
     def __init__(self, problem: InverseProblem) -> None:
         super().__init__(problem)
         self.column = problem.column
-        observation = "the operator's noise-free values"
+        observation = "the operator's output, before any noise"
         if problem.operator.step:
             observation += ", as their density times their cells' size"
         self.accounts = [
             Account("observation", "exact", observation),
-            Account("detail", "exact", "the fine field, given them"),
+            Account("detail", "exact", "the full field, given that"),
         ]
         if self.column.step:
             self.scheme = "uniform"

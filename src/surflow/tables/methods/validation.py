@@ -18,6 +18,6 @@ def validation_ledger(flow: Flow, held_out: Rows) -> Ledger:
     )
     ledger, _ = flow_ledger(without, held_out.x, held_out.context, 1)
     return ledger._noting(
-        "These rows are scored by the one network in five that did not train on them. "
-        "The whole ensemble tends to score new rows a little higher."
+        "Four of the model's five networks trained on these rows, so only the fifth scores them. "
+        "New rows tend to score a little higher."
     )
