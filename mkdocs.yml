@@ -1,5 +1,5 @@
 site_name: surflow
-site_description: Probability models for real data, with every nat of the score accounted for
+site_description: Chances, filled gaps, flagged faults and new samples, from one fit to real data
 use_directory_urls: false  # so that the built manual opens from a folder
 theme:
   font: false
@@ -28,6 +28,16 @@ plugins:
 nav:
   - Quick start: index.md
   - choosing.md
+  - Tutorials:
+      - tutorials/faults.md
+      - tutorials/gaps.md
+      - tutorials/return-levels.md
+      - tutorials/simulation.md
+      - tutorials/post-processing.md
+      - tutorials/maps.md
+      - tutorials/synthetic.md
+      - tutorials/conditional-flow.md
+      - tutorials/survae.md
   - Fitting data:
       - tables.md
       - rules.md

@@ -63,7 +63,7 @@ def stations(folder):
     long = long[long.station.isin(long.station.unique()[:STATIONS])]
     wide = long.pivot(index="date", columns="station").dropna()
     wide.columns = [f"{variable}_{station}" for variable, station in wide.columns]
-    wide["day"] = wide.index.dayofyear
+    wide["day"] = wide.index.day_of_year
     is_held = wide.index.year % 5 == 0
     return wide[~is_held], wide[is_held]
 

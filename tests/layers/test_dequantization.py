@@ -283,3 +283,12 @@ def test_a_flow_is_compared_with_a_fitted_table_model(rng, one_step):
         sf.compare(model, flow, frame.assign(c=1.0))
     with pytest.raises(sf.SurflowError, match="'b' has a probability in one model"):
         sf.compare(flow, sf.fit(frame, columns={"b": "rounded:0.1"}), frame)
+
+
+def test_dequantizing_keeps_a_symmetry_about_zero_for_a_fold():
+    x = torch.tensor([[-5.0], [5.0], [5.0]]).repeat(100, 1)
+    stack = [layers.Dequantize(), layers.Fold(), layers.Unbound(), layers.Linear()]
+    flow = Flow(spaces.Lattice(1), stack, densities.Normal())
+    flow.initialize(x)
+    assert flow.sample(1000).abs().median() == 5
+    torch.testing.assert_close(flow.log_prob(x, k=64), flow.log_prob(-x, k=64), atol=0.3, rtol=0)

@@ -74,6 +74,13 @@ def test_a_limit_that_training_passed_is_no_limit(rng, briefly, few_pictures):
     assert "balance is under" not in sf.fit(year).report(mild)
 
 
+def test_the_classifier_ignores_the_last_digit_of_a_float(rng):
+    real, samples = (pd.DataFrame({"wind": 1.15078 * rng.poisson(8, 2000)}) for _ in "12")
+    real["wind"] = np.nextafter(real["wind"], 0)
+    assert sf.two_sample_test(real[:1200], samples).accuracy < 0.55
+    assert sf.two_sample_test(real, samples + rng.normal(0, 1e-4, (2000, 1))).accuracy > 0.9
+
+
 def test_the_classifier_names_a_shifted_column_and_a_broken_pair(rng):
     real, samples = (pd.DataFrame(rng.normal(size=(1500, 5)), columns=[*"abcde"]) for _ in "12")
     assert tell_apart(real, samples.assign(d=samples["d"] + 1), seed=0)[1] == ["d"]

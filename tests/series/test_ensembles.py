@@ -7,7 +7,11 @@ import pytest
 from stations import autoregression
 
 import surflow as sf
+from surflow.conditionals.autoregressive.factors import OutcomeFactors
+from surflow.conditionals.column.outcomes import NUMERIC
 from surflow.conditionals.temporal import simulation
+from surflow.conditionals.temporal.likelihood import PAST
+from surflow.conditionals.temporal.stability import match_frequencies
 from surflow.kernels.dispatch import references_only
 from surflow.series import ensembles
 
@@ -178,3 +182,23 @@ def test_a_column_that_is_known_only_in_a_gale_does_not_blow_up_the_wind(rng):
 def test_a_bad_request_is_refused(generator, later, call, cause):
     with pytest.raises(sf.SurflowError, match=cause):
         call(generator, later)
+
+
+def test_long_paths_that_are_too_dry_get_the_records_wet_days_back(generator, daily, rng):
+    model = copy.deepcopy(generator)
+    likelihood = model._likelihood
+    likelihood.offsets.zero_()
+    for factors in likelihood.heads[PAST].networks.factors:
+        if isinstance(factors, OutcomeFactors):
+            factors.prior[:, NUMERIC] -= 0.4
+
+    def wet_share():
+        return (model.simulate("2031-01-01", "2038-12-31", seed=0).rain > 0).mean()
+
+    wanted = (daily.rain > 0).mean()
+    assert wet_share() < 0.85 * wanted
+    forecast = model.forecast(daily, steps=5, n=20, seed=0)
+    departures = likelihood.climate.read(model._reader.read(daily).timeline)
+    match_frequencies(likelihood, departures, 40_000, rng)
+    assert wet_share() == pytest.approx(wanted, rel=0.07)
+    pd.testing.assert_frame_equal(model.forecast(daily, steps=5, n=20, seed=0), forecast)

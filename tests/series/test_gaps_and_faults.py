@@ -1,7 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
+import surflow as sf
+from surflow.conditionals.anomalies.calibration import Calibration
 from surflow.conditionals.temporal.shifts import find_shifts, measure_spreads
 
 VALUES = ["rain", "tmin", "tmax"]
@@ -136,3 +139,28 @@ def test_the_report_sets_the_record_beside_simulations(generator, later, few_pic
 def test_a_question_about_one_row_is_sent_to_a_table_model(generator):
     with pytest.raises(sf.SurflowError, match="fit a table, without `time`"):
         generator.predict({"tmin": 3.0}, "tmax")
+
+
+def test_a_spike_during_another_columns_shift_is_blamed_itself(generator, later):
+    faulty = later.copy()
+    faulty.loc[1000:1049, "tmin"] -= 5
+    faulty.loc[1025, "rain"] = 60.0
+    found = generator.anomalies(faulty)
+    assert found.loc[1020, ["column", "fault"]].tolist() == ["tmin", "shift"]
+    assert found.loc[1025, ["column", "fault"]].tolist() == ["rain", "spike"]
+
+
+def test_a_lasting_fault_in_the_record_does_not_set_the_scale_of_the_tail(rng):
+    statistics = torch.tensor(rng.exponential(size=30_000))
+    statistics[:15] = 20.0
+    calibration = Calibration(least_scale=0.1, least_p=1e-3)
+    calibration.fit(statistics, torch.ones_like(statistics))
+    assert calibration.surprise(statistics[:1]).item() > 12  # it is 20 for the clean record
+
+
+def test_the_expected_range_keeps_the_rules(generator, later):
+    faulty = later.copy()
+    row = (later.tmax - later.tmin).idxmin()
+    faulty.loc[row, "tmin"] = later.tmax[row] + 0.2
+    found = generator.anomalies(faulty).loc[row]
+    assert found.p_value < 0.01 and not found.low <= found.value <= found.high

@@ -108,7 +108,9 @@ def _number_features(column: pd.Series, ranks: bool) -> list[np.ndarray]:
         standardised[finite] = _standardise(values[finite])
     features = [standardised, (~finite).astype(float)]
     if ranks:
-        numbers = pd.Series(values)
+        # 10.35702 and 10.357019999999999 are one value, so the last digits must not break a tie.
+        mantissas, exponents = np.frexp(values)
+        numbers = pd.Series(np.ldexp(mantissas.round(12), exponents))
         # Normal scores tame a skewed column.
         levels = (numbers.rank() - 0.5) / max(1, numbers.count())
         normal_scores = torch.special.ndtri(torch.tensor(levels.to_numpy()))

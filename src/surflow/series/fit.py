@@ -15,7 +15,11 @@ from surflow.conditionals.temporal.climate import Climate
 from surflow.conditionals.temporal.faults import Faults
 from surflow.conditionals.temporal.hiding import fit_gaps
 from surflow.conditionals.temporal.region import Region
-from surflow.conditionals.temporal.stability import damp_slow_averages, match_correlations
+from surflow.conditionals.temporal.stability import (
+    damp_slow_averages,
+    match_correlations,
+    match_frequencies,
+)
 from surflow.conditionals.temporal.timeline import Timeline
 from surflow.core.randomness import numpy_generator
 from surflow.io.parquet import Parquet, is_parquet
@@ -40,6 +44,7 @@ LEAST_HELD_OUT = 0.1  # the share of the time, so that it falls in several seaso
 TRIAL_CELLS = 2**16  # of each simulation by which long ones are tuned
 LEDGER_CELLS = 2**16
 CELLS_A_SECOND = 4000  # that each of the last steps of a fit with a time limit may take on
+DRAWS_A_SECOND = 16_000  # cells that can be simulated in about a third of one
 
 
 def fit_series(
@@ -97,6 +102,8 @@ def fit_series(
         gaps = fit_gaps(climate, region, fitted, deadline)
         trial_cells = min(last_cells, TRIAL_CELLS)
         damp_slow_averages(likelihood, departures, trial_cells, rng)
+        cells_left = DRAWS_A_SECOND * (options.deadline - now())
+        match_frequencies(likelihood, departures, min(cells_left, 4 * TRIAL_CELLS), rng)
         if region is not None:
             match_correlations(likelihood, region, timeline, trial_cells, rng)
         faults = Faults(climate.modelled).to(options.device)

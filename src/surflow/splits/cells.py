@@ -30,8 +30,9 @@ class Round(Split):
 
     - With a limited number of cells, they are rescaled to fill the unit `Interval`, so that no mass
       lies beyond the end cells. The step in J is then 1 / cells.
-    - Otherwise they are `Real`, and keep their units. `Draw`'s `initialize` shifts them by whole
-      steps to put their median at 0, which float32 layers need.
+    - Otherwise they are `Real`, and keep their units. If zero lies outside their quartiles,
+      `Draw`'s `initialize` shifts them by whole steps to put their median at 0, which float32
+      layers need.
 
     Args:
         step: the lattice's step, as for `spaces.Lattice`. By default `Draw` takes the whole lattice
@@ -106,7 +107,9 @@ class Round(Split):
         if self.lattice.cells:
             return
         channel_means = coarse.reshape(len(coarse), len(self.centre), -1).mean(2).T
-        medians = quantiles(channel_means, weights, [0.5]).view(self.centre.shape)
+        lower, medians, upper = quantiles(channel_means, weights, [0.25, 0.5, 0.75]).T
+        # Data around zero stays there, since a later layer may fold it about zero.
+        medians = medians.where(lower * upper > 0, 0).view(self.centre.shape)
         steps = medians / self.lattice.spread(self.lattice.step, coarse)
         self.centre.copy_(steps.round())
 

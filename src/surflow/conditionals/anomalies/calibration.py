@@ -65,8 +65,9 @@ class Calibration(Float64Module):
         self.surprises = torch.cat([levels[:1], surprises[kept]])
 
         # The very largest values may be errors in the data, so the scale comes from quantiles.
+        # One lasting fault has many rows, and the outer quantile stays clear of those too.
         exceedances = min(max(rows / 3, 2), MOST_EXCEEDANCES)
-        outer = min(3 / rows, 0.1)
+        outer = min(max(3 / rows, self.least_p), 0.1)
         inner = min(10 * outer, 0.5)
         low, high = quantiles(statistics, weights, [1 - inner, 1 - outer]).tolist()
         scale = max((high - low) / math.log(inner / outer), self.least_scale)

@@ -54,6 +54,11 @@ class CellFeatures:
         self.indicators = min(self.outcomes - 1, MOST_INDICATORS)
         self.width = ROUNDNESS + 1 + self.indicators
 
+    @property
+    def share_of_numbers(self) -> float:
+        """That of the ordinary numbers among the values of training, beside the atoms."""
+        return self.coding.log_frequencies[: self.outcomes].softmax(0)[NUMERIC].item()
+
     def tensor(self, values: np.ndarray) -> Tensor:
         """A contiguous copy on the coding's device."""
         return torch.from_numpy(values.copy()).to(self.coding.log_frequencies.device)

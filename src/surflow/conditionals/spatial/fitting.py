@@ -96,10 +96,10 @@ def fit_density(
     density.to(device)
 
     share = ANYWHERE_SHARE if fitted else 1
-    trainer = _Trainer(held_out, leave_one_out, share, "any grid" if fitted else "")
+    trainer = _Trainer(held_out, leave_one_out, share, "for any region" if fitted else "")
     trainer.train(density.anywhere, density.evidence(maps), within(deadline, share))
     if fitted and density.by_place:
-        trainer = _Trainer(held_out, leave_one_out, 1, "this grid")
+        trainer = _Trainer(held_out, leave_one_out, 1, "for the training region")
         evidence = density.evidence(replace(maps, normals=fitted[1]))
         trainer.train(density.by_place, evidence, deadline)
     return density.eval()

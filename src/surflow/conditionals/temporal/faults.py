@@ -44,6 +44,7 @@ NOBODY = -1
 SUSPECT = 7.0  # the surprise from which a cell is no witness for its neighbours
 SURELY_STUCK = 12.0  # the same for the evidence of a run
 SURELY_SHIFTED = 6.0  # and for a shift, in deviations
+FAR_ODDER = math.log(100)  # the surprise by which another column's spike outweighs those
 NEIGHBOURS = 2  # steps on each side, among which only the oddest cell is a suspect
 MOST_FOR_A_REPEAT = 8.0  # nats, which is also what a repeat of a continuous value counts
 SPELLS = 0.5  # the share that counts for a label or an atom, whose long runs hold so many steps
@@ -144,7 +145,10 @@ class Faults(Float64Module):
         kinds = surprises.argmax(0).cpu().numpy()
         for kind, sure in [(SHIFT, SURELY_SHIFTED), (STUCK, SURELY_STUCK)]:
             is_sure = found[kind] > sure
-            has_other = (found[SPIKE] * ~is_sure).max(1) > 2 * SOFT_BREACH
+            other = (found[SPIKE] * ~is_sure).max(1)
+            other_surprise = self.calibrations[SPIKE].surprise(self.spreads.new_tensor(other))
+            is_far_odder = (other_surprise > surprises[kind] + FAR_ODDER).cpu().numpy()
+            has_other = is_far_odder | (other > 2 * SOFT_BREACH)
             kinds[is_sure.any(1) & ~has_other] = kind
         columns = found[kinds, steps].argmax(1)
         has_cells = (~np.isnan(timeline.x[:, : found.shape[2]])).any(1)
@@ -153,7 +157,9 @@ class Faults(Float64Module):
         ranges = np.full((2, len(steps)), np.nan)
         blamed = columns[:, None] == np.arange(found.shape[2])
         for own, j, described in gaps.leave_out(witnesses, blamed):
-            ranges[:, own] = torch.stack(expected_range(gaps.conditional(j, described))).cpu()
+            others = gaps.climate.features[j].tensor(timeline.x[own])
+            conditional = gaps.climate.rules.restrict(gaps.conditional(j, described), j, others)
+            ranges[:, own] = torch.stack(expected_range(conditional)).cpu()
         return Findings(scores * has_cells, columns, kinds, ranges)
 
     def _surprises(self, found: np.ndarray) -> Tensor:
@@ -272,7 +278,7 @@ def _known_runs(gaps: Gaps, evidence: Evidence, j: int) -> list[np.ndarray]:
     features = gaps.climate.features[j]
     if not features.has_numbers or features.circular:
         return []
-    if features.coding.log_frequencies[: features.outcomes].softmax(0)[NUMERIC] < LEAST_NUMBERS:
+    if features.share_of_numbers < LEAST_NUMBERS:
         return []
     steps = np.flatnonzero(evidence.known[:, j])
     starts = np.flatnonzero(evidence.departures.timeline.ages == 0)

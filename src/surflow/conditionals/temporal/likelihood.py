@@ -109,10 +109,12 @@ class Likelihood(nn.Module):
     Attributes:
         fullest: the position of the head that gives the scores.
         damping: (timescales,) the factors by which paths read the averages: see `stability`.
+        offsets: (modelled columns,) what long paths add to their normal noise: see there too.
     """
 
     heads: ModuleList[Head]
     damping: Tensor
+    offsets: Tensor
 
     def __init__(
         self,
@@ -135,6 +137,7 @@ class Likelihood(nn.Module):
         self.order = list(order)
         self.related = related
         self.register_buffer("damping", torch.ones(len(timescales)))
+        self.register_buffer("offsets", torch.zeros(climate.modelled))
         self.fullest = RESOLUTION if reads_digits else PAST
         columns = range(climate.modelled)
         self.heads = ModuleList()

@@ -31,7 +31,7 @@ class Past:
     Attributes:
         recent: (paths, longest lag, state width) their latest states, the last one first.
         averages: (paths, timescales, state width).
-        undamped: for how many more steps they read the averages as they are.
+        undamped: for how many more steps they read the averages and the noise as they are.
     """
 
     recent: np.ndarray
@@ -89,6 +89,8 @@ class Simulator:
         departures = self.climate.read(timeline)
         states = self.memory.states(departures)[skip:]
         departures = departures.take(slice(skip, None))
+        is_long = np.arange(len(states)) >= past.undamped
+        scores = scores + is_long[:, None] * as_array(self.likelihood.offsets)
         before = past.copy()
         x = None if self.packed is None else self._by_kernel(past, departures, states, scores)
         if x is None or not self._keeps_rules(x, departures):

@@ -1,10 +1,12 @@
-"""Tuning what only long simulations show: their slow swings, and how the series go together.
+"""Tuning what only long simulations show: slow swings, wet days, and how series go together.
 
 The likelihood is fitted one step at a time. In a record with a trend or a change of site, a slow
 average then gets a coefficient that makes the process all but a random walk, and small errors of
 the networks can tip it over. So long paths read the slow averages damped, by as much as keeps their
 swings near the record's.
 """
+
+import math
 
 import numpy as np
 
@@ -24,6 +26,12 @@ MOST_PATHS = 4
 ROUNDS = 3  # of matching the correlations
 MATCHED_SERIES = 6
 MATCHED_STEPS = 1500
+LEAST_ATOMS = 0.2  # the share of a column's values, from which its frequency of them is matched
+PROBE = 0.15  # the offset that is tried, in deviations of the noise
+MOST_OFFSET = 0.4
+LONGEST_TRIAL = 9000  # steps, which is a year of hours
+MOST_TRIALS = 8
+BATCHES = 24  # of consecutive steps, whose means give a trial's standard error
 
 
 def damp_slow_averages(
@@ -35,15 +43,10 @@ def damp_slow_averages(
     powers = np.log2(timescales / 16).clip(0) / 2
     if not powers.any():
         return
-    timeline = departures.timeline
-    length = int(np.clip(cells // climate.modelled, 4 * timescales[-1], LONGEST_PATH))
-    starts = np.flatnonzero(timeline.ages == 0)
-    starts = starts[np.argsort(-timeline.remaining[starts], kind="stable")]
-    length = min(length, timeline.remaining[starts[0]] + 1)
-    count = int(np.clip(cells // (length * climate.modelled), 1, MOST_PATHS))
-    starts = np.resize(starts[timeline.remaining[starts] + 1 >= length], count)
-    runs = [timeline.take(slice(start, start + length)) for start in starts]
-    noise = rng.standard_normal((count, 1, length, climate.modelled))
+    steps = cells // climate.modelled
+    longest = np.clip(steps, 4 * timescales[-1], LONGEST_PATH)
+    runs = _trial_runs(departures.timeline, steps, longest, MOST_PATHS)
+    noise = rng.standard_normal((len(runs), 1, len(runs[0]), climate.modelled))
 
     allowed = WIDEST_SWINGS * _swings(climate, departures, timescales[-1]) + 0.02
     for damping in DAMPINGS:
@@ -53,6 +56,59 @@ def damp_slow_averages(
         swings = np.mean([_swings(climate, own, timescales[-1]) ** 2 for own in drawn], 0) ** 0.5
         if (swings <= allowed).mean() > 0.9:  # of many columns, one is wide by chance
             return
+
+
+def _trial_runs(timeline: Timeline, steps: float, longest: float, most: int) -> list[Timeline]:
+    """The starts of the record's longest runs, all of one length, with about so many steps."""
+    starts = np.flatnonzero(timeline.ages == 0)
+    starts = starts[np.argsort(-timeline.remaining[starts], kind="stable")]
+    length = int(min(longest, timeline.remaining[starts[0]] + 1))
+    count = int(np.clip(steps // length, 1, most))
+    starts = np.resize(starts[timeline.remaining[starts] + 1 >= length], count)
+    return [timeline.take(slice(start, start + length)) for start in starts]
+
+
+def match_frequencies(
+    likelihood: Likelihood, departures: Departures, cells: float, rng: np.random.Generator
+) -> None:
+    """Offset the noise of columns such as rain, if long paths are clearly too dry or too wet.
+
+    Rain keeps itself going, so chances that are slightly low at each step add up: hourly paths had
+    a third too few wet hours. One step of the secant method finds each offset.
+    """
+    climate = likelihood.climate
+    columns = [
+        j
+        for j, own in enumerate(climate.features[: climate.modelled])
+        if own.has_numbers and not own.circular and own.share_of_numbers < 1 - LEAST_ATOMS
+    ]
+    if not columns:
+        return
+    simulator = Simulator(likelihood)
+    steps = max(cells // climate.modelled, BATCHES)
+    runs = _trial_runs(departures.timeline, steps, min(steps, LONGEST_TRIAL), MOST_TRIALS)
+    noise = rng.standard_normal((len(runs), 1, len(runs[0]), climate.modelled))
+
+    def anomalies(run: int) -> np.ndarray:
+        return climate.scores(_simulate(simulator, runs[run], noise[run]))[:, columns]
+
+    drawn = [anomalies(run) for run in range(len(runs))]
+    excess = np.vstack(drawn) - np.nanmean(climate.scores(departures)[:, columns], 0)
+    bias = excess.mean(0)
+    batches = [batch.mean(0) for batch in np.array_split(excess, min(BATCHES, len(excess)))]
+    error = np.std(batches, 0, ddof=1) / np.sqrt(len(batches))
+    is_biased = np.abs(bias) > 2 * error
+    if not is_biased.any():
+        return
+
+    probe = -np.sign(bias) * PROBE * is_biased
+    likelihood.offsets[columns] = likelihood.offsets.new_tensor(probe)
+    again = range(math.ceil(len(runs) / 4))
+    response = np.abs(np.mean([anomalies(run) - drawn[run] for run in again], (0, 1)))
+    # Part of a bias that is barely significant is the trial's own chance.
+    shrunk = np.sqrt((bias**2 - error**2).clip(0))
+    offsets = (probe * shrunk / response.clip(1e-9)).clip(-MOST_OFFSET, MOST_OFFSET)
+    likelihood.offsets[columns] = likelihood.offsets.new_tensor(offsets)
 
 
 def _swings(climate: Climate, departures: Departures, timescale: int) -> np.ndarray:

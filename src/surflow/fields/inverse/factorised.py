@@ -184,7 +184,7 @@ class FactorisedDensity(nn.Module):
     def fit(self, batches: list[Batch], deadline: float, name: str) -> None:
         """Train the factors' models in turn, each with an equal share of the time that is left.
 
-        They share no parameters, so this maximises the whole likelihood. `name` starts the name of
+        They share no parameters, so this maximises the whole likelihood. `name` ends the name of
         each learning curve.
         """
         by_batch = [self._training_factors(batch.fields, batch.static) for batch in batches]
@@ -209,7 +209,7 @@ class FactorisedDensity(nn.Module):
                 weight_decay=0.05,
                 steps=steps,
                 deadline=own_deadline,
-                name=f"{name}, part {done + 1}",
+                name=f"network {done + 1} {name}",
             )
             optimize([task], settings)
 

@@ -215,9 +215,9 @@ def _train(
             batches.append(Batch(*problem.to_patches(x, static), held_patches))
         density.fit(batches, within(deadline, time_share), name)
 
-    train_density(False, 0.3 if problem.by_place else 1, "any grid")
+    train_density(False, 0.3 if problem.by_place else 1, "for any region")
     if problem.by_place:
-        train_density(True, 1, "this grid")
+        train_density(True, 1, "for the training region")
 
 
 def _with_shifted_blocks(batch: Batch, sides: tuple[int, int]) -> Batch:
