@@ -1,4 +1,4 @@
-"""Probability models for real data, with every nat of the score accounted for."""
+"""Chances, filled gaps, flagged faults and new samples, from one fit to real data."""
 
 import lazy_loader
 

@@ -9,6 +9,7 @@ import pytest
 
 import surflow as sf
 from surflow.cli import tour
+from surflow.series import exhibits as series_exhibits
 
 
 @pytest.fixture
@@ -135,8 +136,11 @@ def test_users_text_stays_text(run, rng, briefly):
     assert json.loads(run("score odd.surflow new.csv --json").out)["notes"] == []
 
 
-def test_the_demo_finds_the_impossible_wind(run, monkeypatch, few_pictures):
-    monkeypatch.setattr(tour, "SECONDS", 4)
+def test_the_demo_finds_the_impossible_wind(run, monkeypatch, weather, briefly, few_pictures):
+    is_near = weather["day"].between(10, 17) & weather["month"].isin([2, 12])
+    is_near |= weather["time_hour"].between("2013-11-25", "2013-12-03")
+    monkeypatch.setattr(tour, "example_weather", weather[is_near].copy)
+    monkeypatch.setattr(series_exhibits, "SHOWN_COLUMNS", 1)
     printed = run("demo folder").out
     assert any("wind_speed" in line and "1048.36" in line for line in printed.splitlines())
     assert "chance of frost" in printed and "a straight line" in printed

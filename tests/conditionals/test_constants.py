@@ -32,7 +32,7 @@ def change_defaults(monkeypatch):
         construct = model.__init__.__wrapped__
         monkeypatch.setattr(construct, "__defaults__", (*construct.__defaults__[:-1], OTHER_TABLE))
     keywords = densities.Table.__init__.__wrapped__.__kwdefaults__
-    monkeypatch.setitem(keywords, "constants", OTHER_TABLE)
+    monkeypatch.setitem(keywords, "_constants", OTHER_TABLE)
     assert TableConstants() == AutoregressiveTable().constants == OTHER_TABLE
     assert Marginals([]).constants == densities.Table().model.constants == OTHER_TABLE
 

@@ -52,7 +52,7 @@ def test_held_out_rows_train_only_if_the_user_did_not_choose_them(rng, problems,
     pooled = sf.fit(frame)
     assert np.bincount(problems[0].folds).tolist() == [40] * 5
     assert not problems[0].folds[problems[0].training :].any()
-    assert any("did not train on them" in note for note in pooled.validation_ledger.notes)
+    assert any("only the fifth scores them" in note for note in pooled.validation_ledger.notes)
 
     for validation in (0.3, np.arange(200) < 50, frame[:20], "site"):
         model = sf.fit(frame, given="site", validation=validation)

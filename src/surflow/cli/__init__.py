@@ -51,7 +51,7 @@ COMMANDS: list[Callable[..., None]] = [  # in the order of the help
 ]
 
 app = typer.Typer(
-    help="Fit probability models to real data, and account for every nat of the score.",
+    help="Fit one model to real data, and get chances, filled gaps, faults and new samples.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -35,7 +35,7 @@ def describe_fields(
 ) -> list[ColumnInfo]:
     """Describe each data variable, and each given coordinate, as one column.
 
-    The variables that have all the dimensions of the largest are modelled. The rest are described
+    The variable with the most values sets the dimensions. Those with other dimensions are described
     as ignored, with the reason.
 
     Args:

@@ -1,7 +1,8 @@
 """Splits: each surjection written once, as a bijection fine ↔ (coarse, rest).
 
-The map from fine to coarse is the surjection, such as rounding or sorting, and the rest is what it
-forgets. `layers.Drop`, `layers.Draw` and `layers.Sum` each make a layer from a split.
+The map from the whole value, fine, to the part that is kept, coarse, is the surjection, such as
+rounding or sorting. Neither word means a resolution. The rest is what the surjection forgets.
+`layers.Drop`, `layers.Draw` and `layers.Sum` each make a layer from a split.
 """
 
 from .base import Split

@@ -243,7 +243,13 @@ def test_a_file_threads_and_a_seed_give_the_same_draws(ocean, tmp_path):
 
 def test_the_report_verifies_even_a_single_map(ocean, few_pictures):
     page = ocean.report(sea(1, 14)[0])
-    for words in ("CRPS, K", "interpolation", "climatology", "Rank histogram", "Power spectrum"):
+    for words in (
+        "mean error, K",
+        "interpolation",
+        "climatology",
+        "Rank histogram",
+        "Power spectrum",
+    ):
         assert words in page
 
 
