@@ -43,6 +43,13 @@ def test_an_exact_table_is_spared_the_terms_of_flows():
     assert "true score may be higher" in printed(-2, -3, "bound")
 
 
+def test_a_layer_that_adds_nothing_is_not_printed():
+    terms = (Term("1 Rotation", 0.0, "exact", ""), Term("Normal", -1.4, "exact", ""))
+    ledger = Ledger(9, -1.4, 0.1, "exact", "density", terms)
+    assert "Normal" in repr(ledger) and "Rotation" not in repr(ledger)
+    assert len(ledger.to_frame()) == 2
+
+
 def test_the_baseline_of_images_is_each_channels_histogram_or_normal(rng):
     def baseline(x, measure):
         return with_baseline(Ledger(len(x), 0, 0, "exact", measure, ()), x).baseline

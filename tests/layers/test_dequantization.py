@@ -33,7 +33,7 @@ def test_the_gap_of_uniform_noise_under_a_gaussian_and_the_ledgers_estimate_of_i
     assert ledger.noise_cost == pytest.approx(gap, rel=0.2)
     assert ledger.bits_per_dimension == pytest.approx(-ledger.mean_log_likelihood / math.log(2))
     printed = " ".join(repr(ledger).split())
-    assert "on: step 1, origin 0. Noise fills each step (uniform; k = 1)" in printed
+    assert "(step 1, origin 0). The flow adds noise within each step: uniform; k = 1" in printed
 
 
 def test_a_density_has_no_bits_per_dimension():

@@ -164,3 +164,11 @@ def test_the_expected_range_keeps_the_rules(generator, later):
     faulty.loc[row, "tmin"] = later.tmax[row] + 0.2
     found = generator.anomalies(faulty).loc[row]
     assert found.p_value < 0.01 and not found.low <= found.value <= found.high
+
+
+def test_the_one_wild_value_of_a_short_record_is_not_taken_as_usual(rng):
+    statistics = torch.tensor(rng.exponential(size=700))
+    statistics[0] = 30.0
+    calibration = Calibration(least_scale=1, least_p=1e-3)
+    calibration.fit(statistics, torch.ones_like(statistics))
+    assert calibration.surprise(statistics[:1]).item() > 15  # its rank alone gives 6.6

@@ -98,13 +98,16 @@ def cells(ledger: "Ledger") -> Cells:
     words = {"status": "status"} if ledger.status == "bound" else {}
     words["what is scored"] = "reason"
 
+    is_by_column = "baseline" in ledger._parts
+    # A layer that only moves or rotates values has nothing to add.
+    shown = [term for term in ledger.terms if is_by_column or term.value or term.status != "exact"]
     rows = []
-    for term in (*ledger.terms, total):
+    for term in (*(shown or ledger.terms), total):
         row = [term.name]
         row += [_number(getattr(term, field)) for field in numbers.values()]
         row += [getattr(term, field) for field in words.values()]
         rows.append(row)
-    first = "column" if "baseline" in ledger._parts else "term"
+    first = "column" if is_by_column else "term"
     return Cells([first, *numbers, *words], rows[:-1], rows[-1], range(1, len(numbers) + 1))
 
 
@@ -139,9 +142,9 @@ def remarks(ledger: "Ledger") -> list[str]:
 
 def _bits(ledger: "Ledger", bits: float) -> str:
     """Bits per dimension, with all that two such figures must share to be compared."""
-    text = f"As a code length, it is {bits:.3f} bits a value, for values on: {ledger.lattice}."
+    text = f"That is {bits:.3f} bits a value, to store the data as recorded ({ledger.lattice})."
     if ledger.scheme:
-        text += f" Noise fills each step ({ledger.scheme}; k = {ledger.k})."
+        text += f" The flow adds noise within each step: {ledger.scheme}; k = {ledger.k}."
     return text
 
 

@@ -22,7 +22,9 @@ def judge(ledger: Ledger, exhibits: Exhibits) -> list[Check]:
     verdicts = [_judge_maps(found, named) for found in exhibits.verifications]
     if exhibits.skills and exhibits.skills.columns:
         verdicts.append(_judge_skill(exhibits.skills, exhibits.units))
-    return [*verdicts, _judge_score(ledger)]
+    if ledger.baseline is not None:
+        verdicts.append(_judge_score(ledger, ledger.baseline))
+    return verdicts
 
 
 def _judge_maps(found: Verification, named: bool) -> Check:
@@ -62,8 +64,7 @@ def _format_saving(saving: float) -> str:
     return f"{abs(saving):.0%} {'less' if saving > 0 else 'more'}"
 
 
-def _judge_score(ledger: Ledger) -> Check:
+def _judge_score(ledger: Ledger, baseline: float) -> Check:
     score = ledger.mean_log_likelihood
-    baseline = -math.inf if ledger.baseline is None else ledger.baseline
     is_behind = baseline - score > max(SCORE_LIMIT, ledger.standard_error)
     return Check(math.isfinite(score) and not is_behind, "Score", verdict(ledger), "ledger")

@@ -101,6 +101,8 @@ def _spell_cell(value: object, low: object, high: object) -> tuple[str, str]:
     ('117', '0 to 24.31')
     >>> _spell_cell(1000.25, 1000.031, 1000.118)
     ('1000.25', '1000.03 to 1000.12')
+    >>> _spell_cell(180.0, 330.0, 20.0)
+    ('180', '330 round to 20')
     >>> _spell_cell("Rome", "Oslo", "Oslo")
     ('Rome', 'Oslo')
     """
@@ -114,4 +116,5 @@ def _spell_cell(value: object, low: object, high: object) -> tuple[str, str]:
         digits = min(max(digits, min(whole, 9), whole - math.floor(math.log10(gaps.min()))), 12)
     observed = "a gap" if pd.isna(value) else _spell(value, max(digits, 8))
     ends = dict.fromkeys(_spell(end, digits) for end in (low, high))
-    return observed, " to ".join(ends)
+    is_wrapped = isinstance(low, float) and isinstance(high, float) and low > high
+    return observed, (" round to " if is_wrapped else " to ").join(ends)

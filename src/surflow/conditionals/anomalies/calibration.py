@@ -18,6 +18,7 @@ from surflow.core.stats import quantiles
 
 KNOTS = 200
 MOST_EXCEEDANCES = 20  # the tail is only roughly exponential, however many rows there are
+LEAST_RANK = 3  # with a `least_p`, since the largest values of a short record may be its errors
 TIE = 1e-4  # float32 networks give equal rows statistics that differ by less
 
 
@@ -58,7 +59,8 @@ class Calibration(Float64Module):
         surprises = -at_least.clamp(min=1 / (rows + 1)).log()
 
         # The first knot lies under all the values, where p is 1.
-        furthest = -math.log(max(1 / (rows + 1), self.least_p))
+        rank = LEAST_RANK if self.least_p else 1
+        furthest = -math.log(max(rank / (rows + rank), self.least_p))
         levels = torch.linspace(0, furthest, KNOTS).to(values)
         kept = torch.searchsorted(surprises, levels).clamp(max=len(values) - 1).unique()
         self.values = torch.cat([values[:1] - self.least_scale, values[kept]])

@@ -85,7 +85,8 @@ def match_frequencies(
     if not columns:
         return
     simulator = Simulator(likelihood)
-    steps = max(cells // climate.modelled, BATCHES)
+    rows = departures.known[:, columns].any(1).sum()
+    steps = max(min(cells // climate.modelled, MOST_TRIALS * rows), BATCHES)
     runs = _trial_runs(departures.timeline, steps, min(steps, LONGEST_TRIAL), MOST_TRIALS)
     noise = rng.standard_normal((len(runs), 1, len(runs[0]), climate.modelled))
 
