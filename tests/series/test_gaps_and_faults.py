@@ -172,3 +172,11 @@ def test_the_one_wild_value_of_a_short_record_is_not_taken_as_usual(rng):
     calibration = Calibration(least_scale=1, least_p=1e-3)
     calibration.fit(statistics, torch.ones_like(statistics))
     assert calibration.surprise(statistics[:1]).item() > 15  # its rank alone gives 6.6
+
+
+def test_two_wrong_cells_in_a_row_are_a_spike_and_bound_nothing(generator, later):
+    faulty = later.copy()
+    faulty.loc[200, ["tmin", "tmax"]] = [-9.0, -8.5]  # in July
+    found = generator.anomalies(faulty)
+    assert found.fault[200] == "spike" and found.low[200] > 0
+    assert (found.fault[195:206] != "shift").all()

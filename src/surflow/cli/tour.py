@@ -24,7 +24,7 @@ TIME = "time_hour"
 COLUMNS = [TIME, "origin", "temp", "dewp", "wind_speed", "precip"]
 HOUR = pd.Timedelta(hours=1)
 DECEMBER = pd.Timestamp("2013-12-01", tz="UTC")
-OUTAGE = pd.Timestamp("2013-12-15", tz="UTC")
+OUTAGE = pd.Timestamp("2013-12-10", tz="UTC")
 FROST = 32.0  # °F
 
 
@@ -99,7 +99,7 @@ def _ask_a_chance(model: Model, history: pd.DataFrame, record: pd.DataFrame) -> 
 
 
 def _fill_a_gap(model: Model, record: pd.DataFrame) -> Panel:
-    show("\n2. What happened in a gap? JFK's 15 December is deleted, and filled 100 times.\n")
+    show("\n2. What happened in a gap? JFK's 10 December is deleted, and filled 100 times.\n")
     end = OUTAGE + 23 * HOUR
     is_hidden = (record["origin"] == "JFK") & record[TIME].between(OUTAGE, end)
     is_near = record[TIME].between(OUTAGE - 240 * HOUR, end + 240 * HOUR)

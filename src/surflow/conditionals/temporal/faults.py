@@ -157,7 +157,8 @@ class Faults(Float64Module):
         ranges = np.full((2, len(steps)), np.nan)
         blamed = columns[:, None] == np.arange(found.shape[2])
         for own, j, described in gaps.leave_out(witnesses, blamed):
-            others = gaps.climate.features[j].tensor(timeline.x[own])
+            trusted = np.where(witnesses.known[own, : timeline.x.shape[1]], timeline.x[own], np.nan)
+            others = gaps.climate.features[j].tensor(trusted)
             conditional = gaps.climate.rules.restrict(gaps.conditional(j, described), j, others)
             ranges[:, own] = torch.stack(expected_range(conditional)).cpu()
         return Findings(scores * has_cells, columns, kinds, ranges)
@@ -195,6 +196,8 @@ class Faults(Float64Module):
         witnesses = witnesses.without(is_suspect)
         again = wanted & near(is_suspect.any(1), 2 * NEIGHBOURS)[:, None]
         spikes[again] = _spikes(gaps, witnesses, again)[again]
+        # A second wrong cell in a suspect's row would otherwise pass for a shift.
+        witnesses = witnesses.without((spikes > SUSPECT) & is_suspect.any(1)[:, None])
         spikes += _breaches(gaps, timeline) * wanted
 
         shifted = np.zeros_like(spikes)
