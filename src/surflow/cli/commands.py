@@ -55,7 +55,7 @@ def score(
 
     import pandas as pd
 
-    from surflow.core.ledger import combined
+    from surflow.core.pooling import combined
 
     from .inputs import Input, is_field_model, open_model, piece_seed
     from .outputs import writing

@@ -24,7 +24,6 @@ TIME = "time_hour"
 COLUMNS = [TIME, "origin", "temp", "dewp", "wind_speed", "precip"]
 HOUR = pd.Timedelta(hours=1)
 DECEMBER = pd.Timestamp("2013-12-01", tz="UTC")
-OUTAGE = pd.Timestamp("2013-12-10", tz="UTC")
 FROST = 32.0  # °F
 
 
@@ -50,7 +49,7 @@ def run(folder: Path) -> None:
         model = fit(training, time=TIME, series="origin", time_limit=SECONDS)
         panels = [
             _ask_a_chance(model, training, record),
-            _fill_a_gap(model, record),
+            _fill_a_gap(model, december),
             _flag_a_fault(model, record),
         ]
         show("\n4. Is the model any good? Its score on December, which it has not seen.\n")
@@ -87,7 +86,7 @@ def _ask_a_chance(model: Model, history: pd.DataFrame, record: pd.DataFrame) -> 
     show(grid(["airport", "chance", "the lowest turned out to be"], rows, right=[1, 2]))
 
     own_paths = paths[paths["origin"] == "EWR"].pivot(index=TIME, columns="sample", values="temp")
-    temp = _around(record, "EWR", DECEMBER, 36, 23)["temp"]
+    temp = _at(record, "EWR")["temp"][DECEMBER - 36 * HOUR : DECEMBER + 23 * HOUR]
     return Panel(
         title=f"A chance: frost within a day, {chances['EWR']:.0%}",
         units="temperature at Newark, °F",
@@ -98,22 +97,28 @@ def _ask_a_chance(model: Model, history: pd.DataFrame, record: pd.DataFrame) -> 
     )
 
 
-def _fill_a_gap(model: Model, record: pd.DataFrame) -> Panel:
-    show("\n2. What happened in a gap? JFK's 10 December is deleted, and filled 100 times.\n")
-    end = OUTAGE + 23 * HOUR
-    is_hidden = (record["origin"] == "JFK") & record[TIME].between(OUTAGE, end)
-    is_near = record[TIME].between(OUTAGE - 240 * HOUR, end + 240 * HOUR)
-    copies = model.impute(record[is_near & ~is_hidden], n=100, seed=0)
-    fills = pd.concat([_around(copy, "JFK", OUTAGE, 0, 23)["temp"] for copy in copies], axis=1)
+def _fill_a_gap(model: Model, december: pd.DataFrame) -> Panel:
+    show("\n2. What happened in a gap? Every fourth December day at JFK is deleted, and filled.\n")
+    is_hidden = (december["origin"] == "JFK") & (december[TIME].dt.day % 4 == 0)
+    copies = model.impute(december[~is_hidden], n=100, seed=0)
+    fills = pd.concat([_at(copy, "JFK")["temp"] for copy in copies], axis=1)
     band = fills.quantile([0.05, 0.5, 0.95], axis=1).T
 
-    temp = _around(record, "JFK", OUTAGE, 18, 41)["temp"]
-    truth = temp[OUTAGE:end]
+    temp = _at(december, "JFK")["temp"]
+    truth = _at(december[is_hidden], "JFK")["temp"]
     known = temp.mask(temp.index.isin(truth.index))
-    guesses = {"the median of the fills": band[0.5], "a straight line": known.interpolate("time")}
+    guesses = {"the median of 100 fills": band[0.5], "a straight line": known.interpolate("time")}
     rows = [[name, f"{(guess - truth).abs().mean():.1f} °F"] for name, guess in guesses.items()]
     show(grid(["temperature from", "mean error"], rows, right=[1]))
-    return Panel("A gap: one day, filled", "temperature at JFK, °F", known, truth, band)
+
+    # The picture has a typical day: the one with the median error.
+    errors = (band[0.5] - truth).dropna().abs()
+    days = errors.groupby(errors.index.floor("D")).mean().sort_values().index
+    start = days[len(days) // 2]
+    day = slice(start, start + 23 * HOUR)
+    around = slice(start - 18 * HOUR, start + 41 * HOUR)
+    title = "A gap: one day, filled"
+    return Panel(title, "temperature at JFK, °F", known[around], truth[day], band[day])
 
 
 def _flag_a_fault(model: Model, record: pd.DataFrame) -> Panel:
@@ -139,20 +144,18 @@ def _flag_a_fault(model: Model, record: pd.DataFrame) -> Panel:
     near.loc[worst.name, worst["column"]] = math.nan  # or it would mislead about its neighbours
     quantiles = model.predict(near, worst["column"]).quantile([0.05, 0.5, 0.95])
     expected = near[[TIME, "origin"]].join(pd.DataFrame(quantiles, near.index))
-    values = _around(near, worst["origin"], worst[TIME], 30, 30)[worst["column"]]
+    shown = slice(worst[TIME] - 30 * HOUR, worst[TIME] + 30 * HOUR)
+    values = _at(near, worst["origin"])[worst["column"]][shown]
     return Panel(
         title="A fault: the strangest reading of the year",
         units=f"{worst['column']} at {worst['origin']}",
         known=values,
         unseen=values[:0],
-        band=_around(expected, worst["origin"], worst[TIME], 30, 30),
+        band=_at(expected, worst["origin"])[shown],
         flagged=(worst[TIME], worst["value"]),
     )
 
 
-def _around(
-    record: pd.DataFrame, airport: str, time: pd.Timestamp, before: int, after: int
-) -> pd.DataFrame:
-    """One airport's rows from so many hours before a time to so many after it, by their times."""
-    own = record[record["origin"] == airport].drop(columns="origin").set_index(TIME).sort_index()
-    return own[time - before * HOUR : time + after * HOUR]
+def _at(record: pd.DataFrame, airport: str) -> pd.DataFrame:
+    """One airport's rows, by their times."""
+    return record[record["origin"] == airport].drop(columns="origin").set_index(TIME).sort_index()

@@ -1,22 +1,19 @@
 """The ledger: where every nat of a score came from. It is plain data, and can be printed."""
 
+import html
 import math
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich.console import Group
 
-from surflow.common.display import render
+from surflow.common.display import grid, plain, render
 from surflow.common.registry import register
-
-from .ledger_text import as_html, as_rich
 
 if TYPE_CHECKING:
     import pandas as pd
 
+LEVEL = 0.005  # nats: a smaller difference from the baseline is printed as none
 _PARTS = ("baseline", "season", "row", "past")
 
 
@@ -114,72 +111,182 @@ class Ledger:
         return [name for name in _PARTS if any(getattr(t, name) is not None for t in self.terms)]
 
     def __rich__(self) -> Group:
-        return as_rich(self)
+        return _as_rich(self)
 
     def _repr_html_(self) -> str:
-        return as_html(self)
+        return _as_html(self)
 
     def __repr__(self) -> str:
         return render(self)
 
 
-def combined(ledgers: Sequence[Ledger]) -> Ledger:
-    """The ledger of all the rows, from one model's ledgers of pieces of them."""
-    if len(ledgers) == 1:
-        return ledgers[0]
-    rows = sum(ledger.rows for ledger in ledgers)
+# A ledger in words, for a terminal, a notebook and the report.
 
-    def mean(values: Iterable[float]) -> float:
-        pairs = zip(values, ledgers, strict=True)
-        return sum(value * ledger.rows for value, ledger in pairs) / rows
 
-    def optional_mean(values: list[float | None]) -> float | None:
-        return None if values[0] is None else mean(value or 0 for value in values)
+class Cells(NamedTuple):
+    """The table of a ledger. Its first column has the names, and the numbers follow."""
 
-    terms = []
-    for pieces in zip(*(ledger.terms for ledger in ledgers), strict=True):
-        value = mean(term.value for term in pieces)
-        baseline = optional_mean([term.baseline for term in pieces])
-        terms.append(replace(pieces[0], value=value, baseline=baseline))
-    score = mean(ledger.mean_log_likelihood for ledger in ledgers)
-    squares = sum(_sum_of_squares(ledger, score) for ledger in ledgers)
-    return replace(
-        ledgers[0],
-        rows=rows,
-        mean_log_likelihood=score,
-        standard_error=math.sqrt(squares / (rows - 1) / rows),
-        status="exact" if all(ledger.status == "exact" for ledger in ledgers) else "bound",
-        terms=tuple(terms),
-        effective_sample_size=mean(ledger.effective_sample_size for ledger in ledgers),
-        gain=mean(ledger.gain for ledger in ledgers),
-        baseline=optional_mean([ledger.baseline for ledger in ledgers]),
-        bits_per_dimension=optional_mean([ledger.bits_per_dimension for ledger in ledgers]),
-        noise_cost=optional_mean([ledger.noise_cost for ledger in ledgers]),
-        notes=_summed_notes(note for ledger in ledgers for note in ledger.notes),
+    headings: list[str]
+    terms: list[list[str]]
+    total: list[str]
+    numbers: range  # the positions of the columns that hold them
+
+
+def verdict(ledger: Ledger) -> str:
+    """Whether the model is any good, and against what."""
+    rows = "1 row" if ledger.rows == 1 else f"{ledger.rows:,} rows"
+    score = ledger.mean_log_likelihood
+    if score == -math.inf:
+        return f"On {rows}, the score is -inf: the model holds at least one of them impossible."
+    is_bound = ledger.status == "bound"
+    at_least = "at least " if is_bound else ""
+    if ledger.baseline is None or not math.isfinite(score - ledger.baseline):
+        return (
+            f"On {rows}, the score is {at_least}{score:,.2f} nats a row. "
+            "It has no baseline: judge it by another model's score of the same rows."
+        )
+
+    gain = score - ledger.baseline
+    baseline = "the baseline, which takes each value by itself"
+    if gain >= LEVEL:
+        return (
+            f"On {rows}, the model beats {baseline}, by {at_least}{gain:,.2f} nats a row: "
+            f"it finds a typical row {_factor(gain)} times as probable."
+        )
+    if gain > -LEVEL:
+        return f"On {rows}, the model is level with {baseline}."
+    if is_bound:
+        return (
+            f"On {rows}, the model is not shown to beat {baseline}: "
+            f"the lower bound on its score is {-gain:,.2f} nats a row behind."
+        )
+    return f"On {rows}, the model is worse than {baseline}, by {-gain:,.2f} nats a row."
+
+
+def _factor(nats: float) -> str:
+    if nats > math.log(1e6):
+        return "over a million"
+    factor = math.exp(nats)
+    return f"{factor:.2f}" if factor < 2 else f"{float(f'{factor:.2g}'):,g}"
+
+
+def units(ledger: Ledger) -> str:
+    """What a score is."""
+    measure = "probability" if ledger.measure == "mass" else "probability density"
+    text = (
+        f"A score is the natural log of a row's {measure}, in units called nats. "
+        "Higher is better: 0.69 more is twice as probable."
+    )
+    if ledger.measure != "mass":
+        text += " A density depends on the data's units, so only differences mean something."
+    return text
+
+
+def cells(ledger: Ledger) -> Cells:
+    """The terms and their total. A column that would be the same for every term is left out."""
+    gains = [name for name in ledger._parts if name != "baseline"]
+    sums = {name: sum(getattr(term, name) or 0 for term in ledger.terms) for name in gains}
+    error = ""
+    if math.isfinite(ledger.standard_error):
+        error = f"± {ledger.standard_error:.3f} (standard error)"
+    total = replace(
+        ledger.terms[0],
+        name="total",
+        value=ledger.mean_log_likelihood,
+        status=ledger.status,
+        reason=error,
+        baseline=ledger.baseline,
+        **sums,
     )
 
+    numbers = {"score": "value"}
+    if ledger.baseline is not None:
+        numbers["baseline"] = "baseline"
+    numbers |= {f"+ {name}": name for name in gains}
+    words = {"status": "status"} if ledger.status == "bound" else {}
+    words["what is scored"] = "reason"
 
-def _sum_of_squares(ledger: Ledger, centre: float) -> float:
-    """Σ (score − centre)² over the ledger's rows, from their mean and its standard error."""
-    between = ledger.rows * (ledger.mean_log_likelihood - centre) ** 2
-    if ledger.rows == 1:
-        return between
-    within = ledger.rows * (ledger.rows - 1) * ledger.standard_error**2
-    return within + between
+    is_by_column = "baseline" in ledger._parts
+    # A layer that only moves or rotates values has nothing to add.
+    shown = [term for term in ledger.terms if is_by_column or term.value or term.status != "exact"]
+    rows = []
+    for term in (*(shown or ledger.terms), total):
+        row = [term.name]
+        row += [_number(getattr(term, field)) for field in numbers.values()]
+        row += [getattr(term, field) for field in words.values()]
+        rows.append(row)
+    first = "column" if is_by_column else "term"
+    return Cells([first, *numbers, *words], rows[:-1], rows[-1], range(1, len(numbers) + 1))
 
 
-def _summed_notes(notes: Iterable[str]) -> tuple[str, ...]:
-    """Notes that differ only in a count, as in "temp: 3 values missing", become one."""
-    counts: Counter[tuple[str, str]] = Counter()
-    for note in notes:
-        found = re.fullmatch(r"(.*: )([\d,]+) values?( .*)", note, re.DOTALL)
-        if found:
-            start, count, end = found.groups()
-            counts[start, end] += int(count.replace(",", ""))
-        else:
-            counts[note, ""] = 0
-    summed = []
-    for (start, end), count in counts.items():
-        noun = "value" if count == 1 else "values"
-        summed.append(f"{start}{count:,} {noun}{end}" if count else start)
-    return tuple(summed)
+def _number(value: float | None) -> str:
+    # Adding zero turns the -0.0 of a tiny loss into 0.0.
+    return "" if value is None else f"{round(value, 3) + 0.0:.3f}"
+
+
+def remarks(ledger: Ledger) -> list[str]:
+    """The sentences under the table: only those that apply to this model."""
+    found = []
+    is_by_column = "baseline" in ledger._parts
+    if ledger.status == "bound":
+        found.append(
+            'A "bound" rests on random draws or leaves something out, so the true score may be '
+            'higher. An "exact" term does neither.'
+        )
+    elif not is_by_column:
+        found.append("No term rests on random draws, so the score is exact: it is not a bound.")
+    if ledger.k > 1:
+        found.append(
+            f"Averaging k = {ledger.k} draws for each row gained {ledger.gain:.3f} over one draw. "
+            f"About {ledger.effective_sample_size:.1f} of them carried weight."
+        )
+    # Where the terms are columns, each says what its cells are.
+    if ledger.bits_per_dimension is not None and not is_by_column:
+        found.append(_bits(ledger, ledger.bits_per_dimension))
+    if ledger.noise_cost is not None:
+        found.append(f"That noise still costs about {ledger.noise_cost:.3f} nats a row, or more.")
+    return [*found, *ledger.notes]
+
+
+def _bits(ledger: Ledger, bits: float) -> str:
+    """Bits per dimension, with all that two such figures must share to be compared."""
+    text = f"That is {bits:.3f} bits a value, to store the data as recorded ({ledger.lattice})."
+    if ledger.scheme:
+        text += f" The flow adds noise within each step: {ledger.scheme}; k = {ledger.k}."
+    return text
+
+
+def _as_rich(ledger: Ledger) -> Group:
+    table = cells(ledger)
+    drawn = grid(table.headings, [*table.terms, table.total], right=table.numbers)
+    drawn.rows[-2].end_section = True
+    drawn.rows[-1].style = "bold"
+    opening = [plain(verdict(ledger)), plain(units(ledger)), plain("")]
+    closing = [plain(remark) for remark in remarks(ledger)]
+    if closing:
+        closing.insert(0, plain(""))
+    return Group(*opening, drawn, *closing)
+
+
+def _as_html(ledger: Ledger) -> str:
+    table = cells(ledger)
+
+    def row(texts: list[str], tag: str) -> str:
+        sides = ["right" if j in table.numbers else "left" for j in range(len(texts))]
+        content = "".join(
+            f'<{tag} style="text-align:{side}">{html.escape(text)}</{tag}>'
+            for text, side in zip(texts, sides, strict=True)
+        )
+        return f"<tr>{content}</tr>"
+
+    def paragraph(sentences: list[str]) -> str:
+        return f"<p>{'<br>'.join(map(html.escape, sentences))}</p>"
+
+    terms = "".join(row(texts, "td") for texts in table.terms)
+    content = (
+        f"{paragraph([verdict(ledger), units(ledger)])}"
+        f"<table><thead>{row(table.headings, 'th')}</thead><tbody>{terms}</tbody>"
+        f"<tfoot>{row(table.total, 'th')}</tfoot></table>{paragraph(remarks(ledger))}"
+    )
+    # The classes keep a notebook from reading a name between dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'

@@ -11,7 +11,8 @@ from surflow.common.arguments import require_count
 from surflow.common.display import encodable
 from surflow.common.errors import SurflowError
 from surflow.common.types import Field
-from surflow.core.ledger import Ledger, combined
+from surflow.core.ledger import Ledger
+from surflow.core.pooling import combined
 from surflow.core.randomness import seeded
 from surflow.model.base import Model
 from surflow.schema.inspection import Schema

@@ -10,8 +10,7 @@ import numpy as np
 from surflow.common.display import printable
 from surflow.common.files import replacing
 from surflow.common.types import FilePath
-from surflow.core import ledger_text
-from surflow.core.ledger import Ledger
+from surflow.core.ledger import Ledger, cells, remarks, units, verdict
 from surflow.schema.inspection import Schema
 from surflow.training import LearningCurve
 
@@ -99,11 +98,11 @@ def render_report(
         finalize=_spell_out_unprintable,
     )
     templates.filters.update(digits=_with_digits_of, p_value=format_p_value)
+    templates.filters.update(cells=cells, remarks=remarks, units=units, verdict=verdict)
     page = templates.get_template("page.html").render(
         title=title,
         schema=schema,
         ledger=ledger,
-        words=ledger_text,
         verdicts=judge(ledger, exhibits),
         checks=checks,
         test=test,

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from surflow.core.ledger import Ledger
-from surflow.core.ledger_text import verdict
+from surflow.core.ledger import Ledger, verdict
 
 from .checks import Check
 from .exhibits import Exhibits, Skills, Verification

@@ -20,7 +20,8 @@ from surflow.conditionals.anomalies.detector import Detector
 from surflow.conditionals.autoregressive.density import AutoregressiveTable
 from surflow.conditionals.column.outcomes import describe_unusual_values, require_possible
 from surflow.conditionals.masked.table import MaskedTable
-from surflow.core.ledger import Ledger, combined
+from surflow.core.ledger import Ledger
+from surflow.core.pooling import combined
 from surflow.core.randomness import seeded
 from surflow.flows.flow import Flow
 from surflow.model.base import NO_MASK

@@ -190,14 +190,13 @@ class Faults(Float64Module):
         spikes = _spikes(gaps, witnesses, wanted)
 
         # A wrong cell makes its neighbours look odd, so they are judged again without it.
-        oddest = spikes.max(1)
-        around = np.max([np.roll(oddest, k) for k in range(-NEIGHBOURS, NEIGHBOURS + 1)], 0)
-        is_suspect = (spikes > SUSPECT) & (spikes == around[:, None])
+        is_suspect = _suspects(spikes, _pulls(gaps, witnesses)[:, :, :columns])
+        has_suspect = is_suspect.sum(1) > 0
         witnesses = witnesses.without(is_suspect)
-        again = wanted & near(is_suspect.any(1), 2 * NEIGHBOURS)[:, None]
+        again = wanted & near(has_suspect, 2 * NEIGHBOURS)[:, None]
         spikes[again] = _spikes(gaps, witnesses, again)[again]
         # A second wrong cell in a suspect's row would otherwise pass for a shift.
-        witnesses = witnesses.without((spikes > SUSPECT) & is_suspect.any(1)[:, None])
+        witnesses = witnesses.without((spikes > SUSPECT) & has_suspect[:, None])
         spikes += _breaches(gaps, timeline) * wanted
 
         shifted = np.zeros_like(spikes)
@@ -213,6 +212,19 @@ class Faults(Float64Module):
         # A column that is off pulls the other way at the columns that go with it.
         shifted *= shifted == shifted.max(1, keepdims=True)
         return np.stack([spikes, stuck, shifted]), witnesses.without(shifted > SURELY_SHIFTED)
+
+
+def _suspects(spikes: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+    """(steps, columns): of odd cells that lie together, the one that is likeliest to be wrong.
+
+    A surprise has a ceiling, which a gross error's neighbours reach too. So the pulls, which have
+    none, choose the step, and the surprises the cell within it.
+    """
+    is_odd = spikes > SUSPECT
+    sizes = np.abs(pulls / pulls.std(0).clip(1e-30)).max(1)
+    strongest = (sizes * is_odd).max(1)
+    around = np.max([np.roll(strongest, k) for k in range(-NEIGHBOURS, NEIGHBOURS + 1)], 0)
+    return is_odd & (spikes == spikes.max(1, keepdims=True)) & (strongest == around)[:, None]
 
 
 def _in_runs(usable: np.ndarray, count: int) -> np.ndarray:

@@ -14,7 +14,8 @@ from surflow.common.registry import register
 from surflow.common.types import Field
 from surflow.conditionals.spatial.density import MapDensity
 from surflow.conditionals.spatial.faults import SHAPES, Findings
-from surflow.core.ledger import Ledger, combined
+from surflow.core.ledger import Ledger
+from surflow.core.pooling import combined
 from surflow.core.randomness import numpy_generator, seeded
 from surflow.fields import cf
 from surflow.fields.coordinates import as_valid_cf
