@@ -88,7 +88,7 @@ def _describe_model(likelihood: Likelihood, schema: Schema) -> list[str]:
     first += ["the station" if climate.series > 1 else "", given]
     notes = [
         f"The model adds to the baseline by knowing {', '.join(filter(None, first)) or 'nothing'} "
-        '("season"), the columns above in the same row ("row"), and the rows before ("past").'
+        '("season"), earlier columns of the same row ("row"), and the rows before ("past").'
     ]
     if given:
         notes.append(f"Given, and not scored: {given}.")

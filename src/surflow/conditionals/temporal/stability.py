@@ -85,6 +85,8 @@ def match_frequencies(
     if not columns:
         return
     simulator = Simulator(likelihood)
+    if simulator.packed is None:  # without the kernel, a cell takes a hundred times as long
+        cells /= 100
     rows = departures.known[:, columns].any(1).sum()
     steps = max(min(cells // climate.modelled, MOST_TRIALS * rows), BATCHES)
     runs = _trial_runs(departures.timeline, steps, min(steps, LONGEST_TRIAL), MOST_TRIALS)
